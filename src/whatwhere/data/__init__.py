@@ -1,0 +1,1 @@
+"""Annotated image folders: readers, writers, the decoded-image cache and batches."""

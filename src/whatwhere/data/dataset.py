@@ -1,0 +1,83 @@
+"""A data set in memory: annotations and image paths. Pixels stay on disk until they are asked for."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, overload
+
+from PIL import Image
+
+from whatwhere.data.images import load_image
+from whatwhere.scene import Scene
+
+Split = Literal["train", "val", "test"]
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One annotated image."""
+
+    path: Path
+    scene: Scene
+    """The annotation, in fractions of the upright image. Every object has a label and a box."""
+    split: Split | None
+    """The user's split, or `None` where the data names none."""
+    size: tuple[int, int]
+    """Width and height of the upright image."""
+    grey: bool
+    digest: str
+    """The first 16 hex digits of the SHA-256 of the image file."""
+
+    @property
+    def image(self) -> Image.Image:
+        """The pixels: upright, 8-bit, in mode `L` if `grey` and else `RGB`."""
+        return load_image(self.path, self.grey)
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Something in the data that was skipped."""
+
+    kind: str
+    """A short phrase that is the same for all problems of a kind, such as `box of zero size`."""
+    path: Path
+    detail: str = ""
+    line: int | None = None
+
+    def __str__(self) -> str:
+        place = self.path if self.line is None else f"{self.path}:{self.line}"
+        return f"{place}: {self.kind}" + (f" ({self.detail})" if self.detail else "")
+
+
+class Dataset(Sequence[Sample]):
+    """A sequence of samples, with what was wrong in the files that they came from."""
+
+    def __init__(self, samples: Iterable[Sample], problems: Iterable[Problem] = (), name: str = "") -> None:
+        self._samples = list(samples)
+        self.problems = list(problems)
+        self.name = name
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return iter(self._samples)
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Dataset": ...
+    def __getitem__(self, index: int | slice) -> "Sample | Dataset":
+        if isinstance(index, slice):
+            return Dataset(self._samples[index], self.problems, self.name)
+        return self._samples[index]
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.name!r}, {len(self)} images, {len(self.problems)} problems)"
+
+    @property
+    def labels(self) -> dict[str, int]:
+        """How many objects carry each label, in the order of the names."""
+        counts = Counter(obj.label for sample in self for obj in sample.scene.objects if obj.label)
+        return dict(sorted(counts.items()))

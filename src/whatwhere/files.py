@@ -1,0 +1,52 @@
+"""Writing files and folders so that a crash never leaves half of one."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from whatwhere.errors import WhatwhereError
+
+PARTIAL = ".partial"
+"""The suffix of a file or folder that is still being written."""
+
+
+def _partial(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{secrets.token_hex(6)}{PARTIAL}")
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that replaces `path` only once it is whole and on disk."""
+    partial = _partial(path)
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Give a folder to fill, whose contents appear in `path` once all are written. `path` must be new or empty."""
+    existed = path.exists()
+    if existed and (not path.is_dir() or any(path.iterdir())):
+        raise WhatwhereError(f"{path} already exists and is not an empty folder. Choose a new folder.")
+    # Staged inside, so that `path` may be the working directory or a mount point.
+    partial = _partial(path / "contents")
+    partial.mkdir()
+    try:
+        yield partial
+        for entry in list(partial.iterdir()):
+            entry.rename(path / entry.name)
+    finally:
+        shutil.rmtree(partial)
+        if not existed and not any(path.iterdir()):
+            path.rmdir()

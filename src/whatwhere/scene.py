@@ -1,0 +1,168 @@
+"""What goes where. A `Scene` is the user's request, the training annotation and the exported label."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+MAX_OBJECTS = 5000
+"""The most objects that one scene may hold."""
+
+_PIXELS_FROM = 1.5  # No fraction of an image is this large, so such a number was meant as pixels.
+_ROUNDING = 1e-9  # x + width may pass 1 by this much without counting as outside.
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the names in `known`: all of them if they are few, else those nearest to `word`."""
+    names = list(known)
+    folded = {name.casefold(): name for name in names}
+    few = len(names) <= 20
+    nearest = difflib.get_close_matches(word.casefold(), folded, n=3 if few else 5, cutoff=0.6 if few else 0)
+    hint = f"Did you mean {' or '.join(repr(folded[name]) for name in nearest)}? " if nearest else ""
+    return hint + (f"Known: {', '.join(map(repr, names))}." if few else f"There are {len(names)} in all.")
+
+
+def explain(error: ValidationError) -> str:
+    """One line for each of the first few faults, led by its place, such as `objects[2].box`."""
+    lines = []
+    for fault in error.errors()[:5]:
+        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"]).lstrip(".")
+        message = fault["msg"].removeprefix("Value error, ")
+        lines.append(f"{place}: {message}" if place else message)
+    return "\n".join(lines)
+
+
+def _refuse_pixels(values: tuple[float, ...], info: ValidationInfo) -> None:
+    if max(map(abs, values)) <= _PIXELS_FROM:
+        return
+    remedy = "Divide by the image's width and height"
+    if size := (info.context or {}).get("size"):
+        fractions = ",".join(f"{value / size[i % 2]:.4g}" for i, value in enumerate(values))
+        remedy = f"On this {size[0]}x{size[1]} image, use {fractions}"
+    given = ",".join(f"{value:g}" for value in values)
+    raise ValueError(f"{given} looks like pixels, but coordinates are fractions of the image, from 0 to 1. {remedy}.")
+
+
+def _clip(start: float, length: float) -> tuple[float, float]:
+    if start >= 0 and start + length <= 1 + _ROUNDING:
+        return start, length
+    return max(start, 0.0), min(start + length, 1.0) - max(start, 0.0)
+
+
+def _check_box(box: tuple[float, ...], info: ValidationInfo) -> tuple[float, ...]:
+    _refuse_pixels(box, info)
+    if box[2] <= 0 or box[3] <= 0:
+        raise ValueError("a box is x, y, width, height, and its width and height must be above 0.")
+    (x, width), (y, height) = _clip(box[0], box[2]), _clip(box[1], box[3])
+    if width <= 0 or height <= 0:
+        raise ValueError("the box lies outside the image, which runs from 0 to 1 each way.")
+    return x, y, width, height
+
+
+def _check_point(point: tuple[float, ...], info: ValidationInfo) -> tuple[float, ...]:
+    _refuse_pixels(point, info)
+    if min(point) < 0 or max(point) > 1:
+        raise ValueError("the point lies outside the image, which runs from 0 to 1 each way. Use null to hide it.")
+    return point
+
+
+def _count(names: str) -> BeforeValidator:
+    count = names.count(",") + 1
+
+    def check(value: Any) -> Any:
+        if isinstance(value, str | dict) or (isinstance(value, list | tuple) and len(value) != count):
+            raise ValueError(f"give a list of {count} numbers: {names}.")
+        return value
+
+    return BeforeValidator(check)
+
+
+def _check_name(name: str) -> str:
+    if not name.strip():
+        raise ValueError("a name cannot be empty.")
+    return unicodedata.normalize("NFC", name.strip())
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+Seed = Annotated[int, Field(ge=0, lt=2**64)]
+Box = Annotated[
+    tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat], _count("x, y, width, height"), AfterValidator(_check_box)
+]
+Point = Annotated[tuple[FiniteFloat, FiniteFloat], _count("x, y"), AfterValidator(_check_point)]
+
+
+class Strict(BaseModel):
+    """A record that is checked when it is made or changed, and that refuses keys it does not know."""
+
+    model_config = ConfigDict(extra="forbid", validate_assignment=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict) and (unknown := data.keys() - cls.__pydantic_fields__.keys()):
+            key = min(map(str, unknown))
+            raise ValueError(f"unknown key {key!r}. {suggest(key, cls.__pydantic_fields__)}")
+        return data
+
+
+class _Captioned(Strict):
+    caption: str | list[str] | None = None
+    """Text that describes it. A list is averaged when drawing."""
+
+    @field_validator("caption", mode="before")
+    @classmethod
+    def _text(cls, value: Any) -> Any:
+        texts = value if isinstance(value, list | tuple) else [value]
+        if value is not None and not all(isinstance(text, str) for text in texts):
+            raise ValueError("give a string or a list of strings.")
+        return value
+
+
+class SceneObject(_Captioned):
+    """One thing in a scene. Only what the model needs is required."""
+
+    label: Name | None = None
+    """One of the data set's own names."""
+    box: Box | None = None
+    """x, y, width, height: fractions of the image, from the top left. A part outside the image is clipped."""
+    keypoints: dict[Name, Point | None] | None = None
+    """x, y by part name. `None` hides a part; one that is left out is for the model to fill in."""
+    seed: Seed | None = None
+    """Fixes this object's look. By default it follows from the scene's seed and the object's place in the list."""
+
+
+class Scene(_Captioned):
+    """Objects in drawing order: later ones are in front."""
+
+    seed: Seed | None = None
+    """Fixes everything that the objects' own seeds do not. By default a new one is picked for each picture."""
+    objects: list[SceneObject] = Field(default_factory=list)
+
+    @field_validator("objects", mode="before")
+    @classmethod
+    def _limit(cls, objects: Any) -> Any:
+        if isinstance(objects, list | tuple) and len(objects) > MAX_OBJECTS:
+            raise ValueError(f"a scene holds at most {MAX_OBJECTS:,} objects, and this one has {len(objects):,}.")
+        return objects
+
+    @classmethod
+    def from_json(cls, text: str | bytes, size: tuple[int, int] | None = None) -> Self:
+        """Parse a scene. With the image's `size`, the error for pixel coordinates gives the fractions to use."""
+        return cls.model_validate_json(text, context={"size": size})
+
+    def to_json(self) -> str:
+        """The scene as one line of JSON, without the fields that are not set."""
+        return self.model_dump_json(exclude_none=True)
