@@ -37,7 +37,7 @@ class Sample:
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """Something in the data that was skipped."""
+    """Something in the data that was skipped, or read in a way that the user should know of."""
 
     kind: str
     """A short phrase that is the same for all problems of a kind, such as `box of zero size`."""

@@ -1,11 +1,120 @@
 """Image files as a viewer shows them."""
 
+import hashlib
+import io
+import os
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
-from PIL import Image, ImageOps
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from whatwhere.errors import WhatwhereError
+
+SUFFIXES = frozenset({"jpg", "jpeg", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "pgm", "ppm"})
+"""The endings by which image files are known."""
+
+_DECODERS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
+_LARGE_FILE = 50_000  # From about this many bytes, decoding outweighs Python's share, so threads pay.
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class ImageInfo(NamedTuple):
+    """What is known of an image file that decodes."""
+
+    size: tuple[int, int]
+    """Width and height of the upright image."""
+    orientation: int
+    """The EXIF orientation, 1 to 8. From 5 on, the stored pixels have width and height exchanged."""
+    grey: bool
+    digest: str
 
 
 def load_image(path: Path, grey: bool, at_least: tuple[int, int] | None = None) -> Image.Image:
-    """Decode an image: upright, 8-bit, `L` or `RGB`. With `at_least`, a large JPEG may come back reduced."""
-    with Image.open(path) as image:
-        return ImageOps.exif_transpose(image).convert("L" if grey else "RGB")
+    """Decode an image: upright, 8-bit, `L` or `RGB`, on white where it is transparent.
+
+    With `at_least`, an upright width and height, a large JPEG may come back reduced, but never below that size.
+    """
+    try:
+        with Image.open(path, formats=_DECODERS) as image:
+            if at_least:
+                image.draft(None, at_least[::-1] if _orientation(image) >= 5 else at_least)
+            image.load()
+            turn = _TO_UPRIGHT.get(_orientation(image))  # Pillow turns a TIFF itself on loading, and drops its tag.
+            plain = _on_white(_eight_bit(image)).convert("L" if grey else "RGB")
+    except Exception as error:  # Pillow's decoders raise many types on damaged files.
+        raise WhatwhereError(f"{path} cannot be read as an image: {_cause(error)}. Replace or remove it.") from error
+    plain.info = {}  # A leftover orientation or colour profile would be applied again to a saved copy.
+    return plain if turn is None else plain.transpose(turn)
+
+
+def inspect_images(paths: Sequence[Path]) -> list[ImageInfo | str]:
+    """Check that each file decodes. Gives its facts, or else the cause."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")
+        if all(path.stat().st_size < _LARGE_FILE for path in paths[:: len(paths) // 8 + 1]):
+            return [_inspect(path) for path in paths]
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+            return list(pool.map(_inspect, paths))
+
+
+def _inspect(path: Path) -> ImageInfo | str:
+    try:
+        data = path.read_bytes()
+        with Image.open(io.BytesIO(data), formats=_DECODERS) as image:
+            size, grey = image.size, _is_grey(image)
+            image.draft("L", (1, 1))
+            orientation = _orientation(image)
+            image.load()
+            if orientation >= 5 and image.format != "TIFF":
+                size = size[::-1]
+    except Image.DecompressionBombError as error:
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        raise WhatwhereError(
+            f"{path} is too large: the limit is {limit:,} pixels. Scale it down or tile it."
+        ) from error
+    except Exception as error:  # As in `load_image`.
+        return _cause(error)
+    return ImageInfo(size, orientation, grey, hashlib.sha256(data).hexdigest()[:16])
+
+
+def _cause(error: Exception) -> str:
+    return "not a known image format" if isinstance(error, UnidentifiedImageError) else str(error).rstrip(".")
+
+
+def _orientation(image: Image.Image) -> int:
+    value = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return int(value) if value in _TO_UPRIGHT else 1
+
+
+def _is_grey(image: Image.Image) -> bool:
+    if image.mode in ("P", "PA"):
+        palette = image.getpalette() or []
+        return palette[0::3] == palette[1::3] == palette[2::3]
+    return Image.getmodebase(image.mode) == "L"
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Scale deep grey images, which `convert` would clip to white."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+    white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
+    return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    if not image.has_transparency_data:
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

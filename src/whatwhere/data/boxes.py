@@ -1,0 +1,96 @@
+"""From boxes as they are written to a scene's objects: in fractions of the upright image, clipped and checked."""
+
+import math
+from typing import NamedTuple
+
+from whatwhere.data.dataset import Problem
+from whatwhere.data.images import ImageInfo
+from whatwhere.data.records import Corners, Record
+from whatwhere.errors import WhatwhereError
+from whatwhere.scene import MAX_OBJECTS
+
+_LEAST = 1e-9  # A side below this fraction is only rounding.
+_SAME_SHAPE = 0.02  # How far rounding to whole pixels moves the aspect ratio of a resized image.
+
+
+class Labelled(NamedTuple):
+    """An object that passed the checks."""
+
+    label: str
+    box: tuple[float, float, float, float]
+    """x, y, width, height, as in a scene."""
+
+
+def clean_boxes(record: Record, image: ImageInfo, problems: list[Problem]) -> list[Labelled]:
+    """The usable boxes of a record, in their order. The others are added to `problems`."""
+    if not record.boxes:
+        return []
+    if len(record.boxes) > MAX_OBJECTS:
+        raise WhatwhereError(
+            f"{record.source} gives the image {record.names[0]!r} {len(record.boxes):,} objects, "
+            f"and the limit is {MAX_OBJECTS:,}. Cut the image into tiles, or leave it out."
+        )
+    width, height, orientation = _frame(record, image, problems)
+    kept: dict[Labelled, None] = {}
+    for raw in record.boxes:
+        x0, y0, x1, y1 = raw.corners
+        x0, y0, x1, y1 = _upright((x0 / width, y0 / height, x1 / width, y1 / height), orientation)
+        (left, across), (top, down) = _span(x0, x1), _span(y0, y1)
+        found = Labelled(raw.label.strip(), (left, top, across, down))
+        if not math.isfinite(x0 + y0 + x1 + y1):
+            fault = "box without four finite numbers"
+        elif abs(x1 - x0) < _LEAST or abs(y1 - y0) < _LEAST:
+            fault = "box of zero size"
+        elif across < _LEAST or down < _LEAST:
+            fault = "box outside the image"
+        elif not found.label:
+            fault = "box without a label"
+        elif found in kept:
+            fault = "duplicate box"
+        else:
+            kept[found] = None
+            continue
+        problems.append(Problem(fault, record.source, ", ".join(filter(None, (found.label, raw.place))), raw.line))
+    return list(kept)
+
+
+def _span(a: float, b: float) -> tuple[float, float]:
+    """The start and length of what lies within 0 to 1 between two ends, given in either order."""
+    if a > b:
+        a, b = b, a
+    start = a if a > 0 else 0.0
+    return start, (b if b < 1 else 1.0) - start
+
+
+def _frame(record: Record, image: ImageInfo, problems: list[Problem]) -> tuple[float, float, int]:
+    """The width and height that the boxes are measured in, and the EXIF orientation that makes them upright."""
+    if record.fractions:
+        return 1, 1, 1
+    declared = record.size
+    if declared is None or declared == image.size or not all(0 < side < math.inf for side in declared):
+        return *image.size, 1
+    frames = [(image.size, 1)]
+    if image.orientation >= 5:
+        frames.append((image.size[::-1], image.orientation))
+        if declared == image.size[::-1]:
+            return *declared, image.orientation
+    frame: tuple[float, float, int] = (*image.size, 1)
+    outcome = "boxes taken as the image's own pixels"
+    for (width, height), orientation in reversed(frames):
+        if math.isclose(declared[0] / declared[1], width / height, rel_tol=_SAME_SHAPE):
+            frame, outcome = (*declared, orientation), "boxes scaled to the image"
+    sizes = f"{declared[0]:g}x{declared[1]:g} declared, {image.size[0]}x{image.size[1]} found"
+    problems.append(Problem("image size is not as declared", record.source, f"{record.names[0]}: {sizes}; {outcome}"))
+    return frame
+
+
+def _upright(corners: Corners, orientation: int) -> Corners:
+    """Move a box, in fractions, along with pixels that are turned on their side by EXIF orientations 5 to 8."""
+    if orientation < 5:
+        return corners
+    y0, x0, y1, x1 = corners
+    if orientation in (6, 7):
+        x0, x1 = 1 - x0, 1 - x1
+    if orientation in (7, 8):
+        y0, y1 = 1 - y0, 1 - y1
+    return x0, y0, x1, y1

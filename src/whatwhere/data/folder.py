@@ -1,0 +1,182 @@
+"""The files under a data set's root, and which of them an annotation means."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from whatwhere.data.dataset import Problem
+from whatwhere.data.images import SUFFIXES
+from whatwhere.data.splits import split_mentioned, split_of_folders
+from whatwhere.errors import WhatwhereError
+
+Parts = tuple[str, ...]
+"""A path below the root, as its names."""
+
+IMAGE_FOLDERS = ("images", "jpegimages")
+"""What folders of images are usually called."""
+
+_NOT_DATA = ("__macosx", "@eadir", "segmentationclass", "segmentationobject")
+
+
+class Match(NamedTuple):
+    """An image that a name may mean. The greater `fit` is the likelier."""
+
+    fit: tuple[int, ...]
+    image: Parts
+
+
+def fold(name: str) -> str:
+    """A name without the differences of case and accent encoding that file systems disagree on."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def parts_of(name: str) -> Parts:
+    """The names in a path from any system. Without `..`, they cannot lead out of the root."""
+    return tuple(part for part in name.strip().replace("\\", "/").split("/") if part not in ("", ".", ".."))
+
+
+def stem_of(name: str) -> str:
+    """The folded name without an image's ending. Other dots, as in `a.rf.12`, are part of the name."""
+    stem, _, suffix = (folded := fold(name)).rpartition(".")
+    return stem if suffix in SUFFIXES and stem else folded
+
+
+def shared_start(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many leading names two paths have in common."""
+    return next(
+        (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
+    )
+
+
+def read_text(path: Path) -> str:
+    """The contents of a text file."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise WhatwhereError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+
+
+def malformed(path: Path, cause: str) -> WhatwhereError:
+    """The error for an annotation file that cannot be understood."""
+    return WhatwhereError(f"{path} {cause}. Repair it, export it again, or move it out of the data set.")
+
+
+class Folder:
+    """A data set's root. With `chosen`, that is the only annotation file to read."""
+
+    def __init__(self, root: Path, chosen: Path | None = None) -> None:
+        self.root = root
+        self.chosen = chosen
+        self.problems: list[Problem] = []
+        self.images: dict[Parts, None] = {}
+        """All image files, as an ordered set."""
+        self._others: list[Path] = []
+        self._by_stem: dict[str, list[Parts]] = defaultdict(list)
+        self._depth = len(root.parts)
+        for parts in self._walk((), (root,)):
+            if parts[-1].rpartition(".")[2].lower() in SUFFIXES:
+                self.images[parts] = None
+                self._by_stem[stem_of(parts[-1])].append(parts)
+            else:
+                self._others.append(self.path(parts))
+        self._image_folders = {image[:-1] for image in self.images}
+
+    def _walk(self, parts: Parts, above: tuple[Path, ...]) -> Iterator[Parts]:
+        try:
+            with os.scandir(above[-1]) as scan:
+                entries = sorted(scan, key=lambda entry: entry.name)
+        except OSError as error:
+            self.problems.append(Problem("unreadable folder", self.path(parts), error.strerror or ""))
+            return
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name.lower() in _NOT_DATA:
+                continue
+            if entry.is_file():
+                yield (*parts, entry.name)
+            elif entry.is_dir():
+                real = Path(entry.path).resolve()
+                if not any(folder.is_relative_to(real) for folder in above):  # A link back up would never end.
+                    yield from self._walk((*parts, entry.name), (*above, real))
+
+    def path(self, parts: Parts) -> Path:
+        """The full path of something below the root."""
+        return self.root.joinpath(*parts)
+
+    def folders_of(self, path: Path) -> Parts:
+        """The folders between the root and a file."""
+        return path.parts[self._depth : -1]
+
+    def files(self, *suffixes: str) -> list[Path]:
+        """All files, other than images, with one of these endings."""
+        return [path for path in self._others if path.suffix.lower() in suffixes]
+
+    def annotation_files(self, *suffixes: str) -> list[Path]:
+        """As `files`, but no more than the chosen file if there is one."""
+        if self.chosen:
+            return [self.chosen] if self.chosen.suffix.lower() in suffixes else []
+        return self.files(*suffixes)
+
+    def has_image(self, name: str) -> bool:
+        """Whether any image has this name, its ending aside."""
+        return stem_of(name) in self._by_stem
+
+    def find(self, name: str, source: Path) -> Match | None:
+        """The image that the annotation file `source` means by `name`. Two that fit equally are an error."""
+        if not (wanted := parts_of(name)):
+            return None
+        near = self.folders_of(source)
+        for rank, base in enumerate((near, (*near, "images"), ())):
+            if base + wanted in self.images:
+                return Match((1, -rank), base + wanted)
+        candidates = [
+            image for image in self._by_stem.get(stem_of(wanted[-1]), ()) if self._may_be(image, wanted, near)
+        ]
+        matches = sorted((Match(_fit(image, wanted, near, source.stem), image) for image in candidates), reverse=True)
+        if len(matches) > 1 and matches[0].fit == matches[1].fit:
+            raise WhatwhereError(
+                f"{source} refers to the image {name!r}, which could be {self.path(matches[1].image)} or "
+                f"{self.path(matches[0].image)}. Remove one of them, or give its full path in the annotation."
+            )
+        return matches[0] if matches else None
+
+    def _may_be(self, image: Parts, wanted: Parts, near: Parts) -> bool:
+        """Rule out a namesake in another split, or in a folder next to the one that is named."""
+        folders = image[:-1]
+        if folders == near:
+            return True
+        if len({split_of_folders(folders), split_of_folders(near)} - {None}) > 1:
+            return False
+        named = folders[:-1] + wanted[-2:-1]
+        return len(wanted) < 2 or not folders or named == folders or named not in self._image_folders
+
+    def refuse_outside(self, name: str, source: Path) -> None:
+        """Stop if `name` leads to something that exists outside the root."""
+        name = name.replace("\\", "/")
+        for base in (source.parent, self.root):
+            target = Path(os.path.normpath(base / name))
+            # A network path is not even looked up.
+            if not name.startswith("//") and not target.is_relative_to(self.root) and os.access(target, os.F_OK):
+                raise WhatwhereError(
+                    f"{source} refers to {target}, which is outside the data set's folder {self.root}. "
+                    "Copy it into that folder, or give a folder that holds both."
+                )
+
+
+def _fit(image: Parts, wanted: Parts, near: Parts, source_name: str) -> tuple[int, ...]:
+    """The evidence that `image` is the one wanted, strongest first."""
+    folders = [fold(name) for name in image[:-1]]
+    split = split_of_folders(near) or split_mentioned(source_name)
+    return (
+        0,
+        shared_start(image[:-1], near),
+        shared_start(folders[::-1], [fold(name) for name in reversed(wanted[:-1])]),
+        split is not None and split == split_of_folders(image[:-1]),
+        sum(name in near or name in source_name for name in image[:-1]),
+        image[:-1] == near,
+        fold(image[-1]) == fold(wanted[-1]),
+        any(name in IMAGE_FOLDERS for name in folders),
+        image[-1] == wanted[-1],
+    )

@@ -1,0 +1,133 @@
+"""COCO JSON: instances, captions and keypoints, in one file or several."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from whatwhere.data.dataset import Problem
+from whatwhere.data.folder import Folder, malformed
+from whatwhere.data.records import NO_CORNERS, Corners, RawBox, Record, corners_around, number
+from whatwhere.errors import WhatwhereError
+from whatwhere.files import new_folder
+from whatwhere.scene import Scene, suggest
+
+_SECTIONS = {"images", "annotations", "categories"}
+
+
+def read(folder: Folder) -> Iterator[Record]:
+    """A record for each image of each COCO file."""
+    for path in folder.annotation_files(".json"):
+        try:
+            document = json.loads(path.read_bytes())
+        except UnicodeDecodeError as error:
+            raise malformed(path, "is not UTF-8 text") from error
+        except (ValueError, RecursionError) as error:
+            raise malformed(path, f"is not valid JSON ({error})") from error
+        if isinstance(document, dict) and len(_SECTIONS & document.keys()) >= 2:
+            yield from _records(path, document, folder.problems)
+
+
+def _records(path: Path, document: dict[str, Any], problems: list[Problem]) -> Iterator[Record]:
+    if "images" not in document:
+        raise malformed(path, "has no 'images' list")
+    images = _by_id(path, document, "images", "file_name")
+    categories = _by_id(path, document, "categories", "name")
+    boxes: dict[str, list[RawBox]] = defaultdict(list)
+    captions: dict[str, list[str]] = defaultdict(list)
+    for index, annotation in enumerate(_section(path, document, "annotations")):
+        image_id, category_id = _id(annotation.get("image_id")), _id(annotation.get("category_id"))
+        place = f"annotation {annotation['id']}" if "id" in annotation else f"annotations[{index}]"
+        if image_id not in images:
+            problems.append(Problem("annotation of an unlisted image", path, f"{place}, image id {image_id}"))
+        elif "category_id" not in annotation and isinstance(caption := annotation.get("caption"), str):
+            captions[image_id] += filter(None, [caption.strip()])
+        elif category_id not in categories:
+            problems.append(Problem("unknown class", path, f"{place}, category id {category_id}"))
+        elif number(annotation.get("iscrowd")) != 1:
+            place = f"{place}, {images[image_id]['file_name']}"
+            boxes[image_id].append(RawBox(str(categories[category_id]["name"]), _corners(annotation), None, place))
+    has_boxes = "annotations" in document and bool(categories or not captions)
+    partial = any(category.get("keypoints") for category in categories.values())
+    for image_id, image in images.items():
+        yield Record(
+            path,
+            (str(image["file_name"]),),
+            boxes.get(image_id, ()) if has_boxes else None,
+            size=(number(image.get("width")), number(image.get("height"))),
+            captions=captions.get(image_id, ()),
+            partial=partial,
+        )
+
+
+def _section(path: Path, document: dict[str, Any], name: str) -> list[dict[str, Any]]:
+    section = document.get(name) or []
+    if not isinstance(section, list) or not all(isinstance(entry, dict) for entry in section):
+        raise malformed(path, f"is not COCO: {name!r} must be a list of objects")
+    return section
+
+
+def _by_id(path: Path, document: dict[str, Any], name: str, key: str) -> dict[str, dict[str, Any]]:
+    """A section's entries, each of which needs an id of its own and a text under `key`."""
+    entries: dict[str, dict[str, Any]] = {}
+    for index, entry in enumerate(_section(path, document, name)):
+        if entry.get("id") is None or not isinstance(entry.get(key), str | int | float):
+            raise malformed(path, f"is not COCO: {name}[{index}] needs 'id' and {key!r}")
+        first = entries.setdefault(_id(entry["id"]), entry)
+        if first[key] != entry[key]:
+            raise malformed(path, f"gives the id {entry['id']} to two {name}, {first[key]!r} and {entry[key]!r}")
+    return entries
+
+
+def _id(value: Any) -> str:
+    """One spelling for 7, 7.0 and "7"."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _corners(annotation: dict[str, Any]) -> Corners:
+    bbox, polygons = annotation.get("bbox"), annotation.get("segmentation")
+    if isinstance(bbox, list) and len(bbox) == 4:
+        x, y, width, height = map(number, bbox)
+        return x, y, x + width, y + height
+    if not bbox and isinstance(polygons, list) and all(isinstance(polygon, list) for polygon in polygons):
+        return corners_around([number(value) for polygon in polygons for value in polygon])
+    return NO_CORNERS
+
+
+def write_coco(
+    items: Iterable[tuple[Image.Image, Scene]], out: Path, labels: Sequence[str], description: str = ""
+) -> None:
+    """Write `out/images/00000.png`, ... and `out/annotations.json`. `out` must be new or empty.
+
+    Images are saved as they arrive. Categories are numbered from 1 in the order of `labels`.
+    """
+    ids = {label: index for index, label in enumerate(dict.fromkeys(labels), 1)}
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    with new_folder(out) as folder:
+        (folder / "images").mkdir()
+        for index, (image, scene) in enumerate(items):
+            name = f"{index:05d}.png"
+            image.save(folder / "images" / name)
+            images.append({"id": index + 1, "file_name": name, "width": image.width, "height": image.height})
+            for obj in scene.objects:
+                if obj.box is None or obj.label is None:
+                    raise WhatwhereError(f"An object of image {index} lacks a label or a box. COCO needs both.")
+                if obj.label not in ids:
+                    raise WhatwhereError(
+                        f"Image {index} has the unknown label {obj.label!r}. {suggest(obj.label, ids)}"
+                    )
+                bbox = [round(value * side, 6) for value, side in zip(obj.box, image.size * 2, strict=True)]
+                ours = {"id": len(annotations) + 1, "image_id": index + 1, "category_id": ids[obj.label]}
+                annotations.append(ours | {"bbox": bbox, "area": round(bbox[2] * bbox[3], 6), "iscrowd": 0})
+        document = {
+            "info": {"description": description},
+            "licenses": [],
+            "categories": [{"id": index, "name": label} for label, index in ids.items()],
+            "images": images,
+            "annotations": annotations,
+        }
+        (folder / "annotations.json").write_text(json.dumps(document), encoding="utf-8")

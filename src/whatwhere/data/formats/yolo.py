@@ -1,0 +1,97 @@
+"""YOLO: one text file for each image, in Ultralytics', Roboflow's or Darknet's layout."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from whatwhere.data.dataset import Problem
+from whatwhere.data.folder import Folder, read_text
+from whatwhere.data.formats.yolo_config import NAME_LISTS, config_for, name_lists, read_configs, split_records
+from whatwhere.data.formats.yolo_rows import Row, corners_of, guess_reading
+from whatwhere.data.records import RawBox, Record, number
+
+_ROW = re.compile(r"^[ \t]*\d[\d.e+]*([ \t]+[-+.\d]\S*){4}", re.MULTILINE)
+
+
+def read(folder: Folder) -> Iterator[Record]:
+    """A record for each label file, and one for each image that a `data.yaml` puts in a split."""
+    configs = list(read_configs(folder))
+    if folder.chosen and not configs:
+        return
+    listings = [record for config in configs for record in split_records(folder, config)]
+    yield from listings
+    paths = [path for path in folder.files(".txt") if path.name.lower() not in NAME_LISTS]
+    if folder.chosen and configs[0].splits:
+        paths = _of_listed_images(folder, paths, listings)
+    lists = name_lists(folder)
+    by_folder = {
+        parent: {path: _rows(path, text, folder) for path, text in texts.items()}
+        for parent, texts in _label_files(folder, paths).items()
+    }
+    settings = {parent: config_for(parent, configs, lists) for parent in by_folder}
+    # Long rows are judged all together: the few in one folder may fit either reading by chance.
+    unstated = [files for parent, files in by_folder.items() if not settings[parent].reading]
+    guess = guess_reading([row for files in unstated for rows in files.values() for row in rows])
+    for parent, files in by_folder.items():
+        config = settings[parent]
+        for path, rows in files.items():
+            boxes = []
+            for row in rows:
+                corners = corners_of(row, config.reading or guess)
+                if config.names and row.class_id not in config.names:
+                    folder.problems.append(Problem("unknown class", path, f"class {row.class_id}", row.line))
+                else:
+                    boxes.append(RawBox(config.names.get(row.class_id, str(row.class_id)), corners, row.line))
+            yield Record(path, (_image_name(folder, path),), boxes, fractions=True, own_file=True)
+
+
+def _image_name(folder: Folder, path: Path) -> str:
+    """The label file's path with `images` for `labels`, and no ending."""
+    return "/".join([*("images" if name.lower() == "labels" else name for name in folder.folders_of(path)), path.stem])
+
+
+def _of_listed_images(folder: Folder, paths: list[Path], listings: list[Record]) -> list[Path]:
+    """Leave out the label files of images that are in none of the splits."""
+    matches = (folder.find(name, record.source) for record in listings for name in record.names)
+    images = {match.image for match in matches if match}
+    if not images:
+        return paths if folder.chosen and folder.chosen.parent == folder.root else []
+    return [
+        path for path in paths if not (match := folder.find(_image_name(folder, path), path)) or match.image in images
+    ]
+
+
+def _label_files(folder: Folder, paths: list[Path]) -> dict[Path, dict[Path, str]]:
+    """The text of the label files, by folder. Notes, captions and lists are text files too, and are left out."""
+    by_parent = defaultdict(list)
+    for path in paths:
+        by_parent[path.parent].append(path)
+    found = {}
+    for parent, siblings in by_parent.items():
+        in_labels = "labels" in map(str.lower, (folder.root.name, *folder.folders_of(siblings[0])))
+        texts = {path: read_text(path) for path in siblings if folder.has_image(path.stem)}
+        if not (in_labels or any(map(_ROW.search, texts.values()))):
+            continue
+        orphans = {
+            path: path.read_text(encoding="utf-8-sig", errors="replace") for path in siblings if path not in texts
+        }
+        texts |= {path: text for path, text in orphans.items() if _ROW.search(text) or not text.strip()}
+        if texts:
+            found[parent] = texts
+    return found
+
+
+def _rows(path: Path, text: str, folder: Folder) -> list[Row]:
+    rows = []
+    for line, content in enumerate(text.split("\n"), 1):
+        if not (fields := content.partition("#")[0].split()):
+            continue
+        class_id, *values = map(number, fields)
+        if len(values) >= 4 and class_id.is_integer() and class_id >= 0:
+            rows.append(Row(path, line, int(class_id), values))
+        else:
+            folder.problems.append(
+                Problem("row that is not a class number and a box", path, content.strip()[:60], line)
+            )
+    return rows

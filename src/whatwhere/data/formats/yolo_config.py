@@ -1,0 +1,136 @@
+"""What stands beside YOLO's label files: `data.yaml`, and lists of class names."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from whatwhere.data.dataset import Problem, Split
+from whatwhere.data.folder import Folder, Parts, fold, malformed, parts_of, read_text, shared_start
+from whatwhere.data.formats.split_lists import listed
+from whatwhere.data.formats.yolo_rows import Reading
+from whatwhere.data.records import Record, number
+from whatwhere.data.splits import split_named, split_of_folders
+from whatwhere.errors import WhatwhereError
+
+NAME_LISTS = ("classes.txt", "_darknet.labels", "labels.txt")
+"""Files of one class name a line, besides `*.names`."""
+
+_READINGS: dict[str, Reading] = {"segment": "polygon", "obb": "polygon", "pose": "pose"}
+
+
+@dataclass(frozen=True, eq=False)
+class Config:
+    """A `data.yaml`."""
+
+    path: Path
+    names: dict[int, str] = field(default_factory=dict)
+    reading: Reading | None = None
+    """What long rows are, if it says."""
+    splits: list[tuple[Split, str]] = field(default_factory=list)
+    """Each split's folders of images, or text files that list them."""
+    base: str = ""
+    """The folder that those are relative to."""
+
+
+def read_configs(folder: Folder) -> Iterator[Config]:
+    """The YAML files that describe a data set."""
+    for path in folder.annotation_files(".yaml", ".yml"):
+        try:
+            # This loader builds only strings, lists and maps, so the labels `no` and `007` stay as they are.
+            document = yaml.load(read_text(path), Loader=yaml.BaseLoader)
+        except (yaml.YAMLError, RecursionError) as error:
+            mark = getattr(error, "problem_mark", None)
+            cause = f" (line {mark.line + 1}: {getattr(error, 'problem', '')})" if mark else ""
+            raise malformed(path, f"is not valid YAML{cause}") from error
+        if isinstance(document, dict) and (
+            document.keys() & {"names", "kpt_shape", "nc"}
+            or isinstance(document.get("train"), str | list)
+            or document.keys() == {"task"}
+        ):
+            reading = "pose" if document.get("kpt_shape") else _READINGS.get(_text(document.get("task")))
+            splits = [
+                (split, entry)
+                for key, value in document.items()
+                if (split := split_named(key))
+                for entry in map(_text, value if isinstance(value, list) else [value])
+                if entry
+            ]
+            yield Config(path, _names(path, document.get("names")), reading, splits, _text(document.get("path")))
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) and value not in ("null", "~") else ""
+
+
+def _names(path: Path, names: Any) -> dict[int, str]:
+    pairs = list(names.items() if isinstance(names, dict) else enumerate(names or []))
+    if (names and isinstance(names, str)) or not all(number(i).is_integer() and isinstance(n, str) for i, n in pairs):
+        raise malformed(path, "needs 'names' to be a list of class names, or a map from class numbers to names")
+    return {int(number(index)): name for index, name in pairs}
+
+
+def name_lists(folder: Folder) -> list[Path]:
+    """The files of one class name a line."""
+    paths = folder.files(".txt", ".names", ".labels")
+    return [path for path in paths if path.name.lower() in NAME_LISTS or path.suffix.lower() == ".names"]
+
+
+def config_for(labels: Path, configs: list[Config], lists: list[Path]) -> Config:
+    """The class names and the reading for a folder of label files, from the nearest files that give them."""
+    config = Config(labels)
+    if nearest := _nearest(labels, [config.path for config in configs]):
+        config = _agreed([config for config in configs if config.path in nearest])
+    if config.names or not lists:
+        return config
+    lines = {path: filter(None, map(str.strip, read_text(path).splitlines())) for path in _nearest(labels, lists)}
+    names = _agreed([Config(path, dict(enumerate(found))) for path, found in lines.items()]).names
+    return Config(config.path, names, config.reading)
+
+
+def _nearest(labels: Path, paths: list[Path]) -> list[Path]:
+    def nearness(path: Path) -> tuple[int, int, bool]:
+        return shared_start(path.parent.parts, labels.parts), -len(path.parts), path.stem in ("data", "classes")
+
+    best = max(map(nearness, paths), default=None)
+    return [path for path in paths if nearness(path) == best]
+
+
+def _agreed(configs: list[Config]) -> Config:
+    first, *others = [config for config in configs if config.names] or configs
+    for other in others:
+        if other.names != first.names:
+            raise WhatwhereError(f"{first.path} and {other.path} give different class names. Keep only one of them.")
+    return first
+
+
+def split_records(folder: Folder, config: Config) -> Iterator[Record]:
+    """A record for each image that a `data.yaml` puts in a split."""
+    near = folder.folders_of(config.path)
+    lists = {(*folder.folders_of(path), path.name): path for path in folder.files(".txt")}
+    places = {image[:end] for image in folder.images for end in range(len(image))} | lists.keys()
+    by_folded = {tuple(map(fold, place)): place for place in sorted(places)}
+    for split, entry in config.splits:
+        place = _place(parts_of(config.base), parts_of(entry), near, by_folded)
+        if place is None:
+            folder.problems.append(Problem("split not found in the data set's folder", config.path, entry))
+        elif place in lists:
+            yield from (Record(lists[place], names, split=split) for names in listed(lists[place]))
+        else:
+            images = (image for image in folder.images if image[: len(place)] == place)
+            start = len(near) if place[: len(near)] == near else 0
+            yield from (Record(config.path, ("/".join(image[start:]),), split=split) for image in images)
+
+
+def _place(base: Parts, entry: Parts, near: Parts, places: dict[Parts, Parts]) -> Parts | None:
+    """The folder or list that the longest end of a path leads to, from the YAML's folder or from the root."""
+    wanted = base + entry
+    for start in range(len(wanted) + (not entry)):
+        if start > len(base) and split_named(wanted[start - 1]) and not split_of_folders(wanted[start:]):
+            break  # `valid/images` is not just any `images`.
+        for origin in (near, ()):
+            if (key := tuple(map(fold, origin + wanted[start:]))) in places:
+                return places[key]
+    return None

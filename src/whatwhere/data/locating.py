@@ -1,0 +1,104 @@
+"""From a path that the user gave to its images, each with the records that speak of it."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from whatwhere.data.dataset import Problem, Split
+from whatwhere.data.folder import IMAGE_FOLDERS, Folder, Match, Parts, parts_of, stem_of
+from whatwhere.data.formats import READERS, SUPPORTED, split_lists
+from whatwhere.data.records import Record
+from whatwhere.data.splits import split_mentioned, split_named, split_of_folders
+from whatwhere.errors import WhatwhereError
+
+
+@dataclass(slots=True)
+class Entry:
+    """An image file and all that is said of it."""
+
+    records: list[Record] = field(default_factory=list)
+    """Those that name the image most exactly come first."""
+    splits: list[tuple[int, Split]] = field(default_factory=list)
+    """Each split that it is given, after the rank of the evidence: a list, a file's name, a folder, the root."""
+
+
+def locate(path: Path) -> tuple[Folder, dict[Path, Entry]]:
+    """Read the annotations at an absolute path, and find their images, which come in order of their paths."""
+    # An annotation file's root is one level up if none of its images is in its own folder.
+    places = [(path, None)] if path.is_dir() else [(root, path) for root in path.parents[:2]]
+    for root, chosen in places:
+        folder = Folder(root, chosen)
+        records = [record for read in READERS for record in read(folder)]
+        matches = [_match(folder, record) for record in records]
+        if any(matches) or not (records or folder.problems):
+            break
+    if all(record.boxes is None and not record.captions for record in records):
+        cause = f" {folder.problems[0]}." if folder.problems else ""
+        raise WhatwhereError(f"{path} holds no annotations that can be read.{cause} Give {SUPPORTED}.")
+    annotated = {match.image for match in matches if match}
+    for record in split_lists.read(folder):
+        match = _match(folder, record)
+        if not folder.chosen or (match and match.image in annotated):
+            records.append(record)
+            matches.append(match)
+
+    found: dict[Parts, list[tuple[Match, Record]]] = defaultdict(list)
+    for match, record in zip(matches, records, strict=True):
+        if match:
+            found[match.image].append((match, record))
+    _report_missing(folder, [record for match, record in zip(matches, records, strict=True) if not match])
+    if not folder.chosen:
+        _add_backgrounds(folder, found)
+    return folder, {
+        folder.path(image): _entry(folder, image, found[image]) for image in folder.images if image in found
+    }
+
+
+def _match(folder: Folder, record: Record) -> Match | None:
+    for name in record.names:
+        if match := folder.find(name, record.source):
+            return match
+    return None
+
+
+def _report_missing(folder: Folder, records: list[Record]) -> None:
+    """Report each missing image once, though captions, keypoints and split lists may all name it."""
+    reported = set()
+    for record in sorted(records, key=lambda record: record.boxes is None or record.partial):
+        for name in record.names:
+            folder.refuse_outside(name, record.source)
+        stem = stem_of("".join(parts_of(record.names[0])[-1:]))
+        if stem not in reported or not (record.boxes is None or record.partial):
+            folder.problems.append(Problem("image not found", record.source, record.names[0]))
+        reported.add(stem)
+
+
+def _add_backgrounds(folder: Folder, found: dict[Parts, list[tuple[Match, Record]]]) -> None:
+    """Keep the images that lack a label file of their own. Report those that a file of many images leaves out."""
+    if len(found) == len(folder.images):
+        return
+    used = {image[:-1] for image in found}
+    homes = {_home(image) for image, pairs in found.items() if any(record.own_file for _, record in pairs)}
+    for image in folder.images:
+        if image in found:
+            continue
+        if _home(image) in homes:
+            found[image] = []
+        elif image[:-1] in used:
+            folder.problems.append(Problem("image that no annotation file lists", folder.path(image)))
+
+
+def _home(image: Parts) -> Parts:
+    """The folder called `images` or the like that an image lies under, or else its own folder."""
+    ends = [i + 1 for i, name in enumerate(image[:-1]) if name.lower() in IMAGE_FOLDERS]
+    return image[: ends[-1]] if ends else image[:-1]
+
+
+def _entry(folder: Folder, image: Parts, pairs: list[tuple[Match, Record]]) -> Entry:
+    records = [record for _, record in sorted(pairs, key=lambda pair: pair[0].fit, reverse=True)]
+    splits = [(2, split_of_folders(image[:-1])), (3, split_named(folder.root.name))]
+    for record in records:
+        splits += [(0, record.split), (2, split_of_folders(folder.folders_of(record.source)))]
+        if not record.own_file:
+            splits.append((1, split_mentioned(record.source.stem)))
+    return Entry(records, [(rank, split) for rank, split in splits if split])
