@@ -1,6 +1,7 @@
 """From boxes as they are written to a scene's objects: in fractions of the upright image, clipped and checked."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from whatwhere.data.dataset import Problem
@@ -10,6 +11,7 @@ from whatwhere.errors import WhatwhereError
 from whatwhere.scene import MAX_OBJECTS
 
 _LEAST = 1e-9  # A side below this fraction is only rounding.
+_FRACTIONS_UP_TO = 1.5
 _SAME_SHAPE = 0.02  # How far rounding to whole pixels moves the aspect ratio of a resized image.
 
 
@@ -19,6 +21,22 @@ class Labelled(NamedTuple):
     label: str
     box: tuple[float, float, float, float]
     """x, y, width, height, as in a scene."""
+
+
+def refuse_fractions(records: Iterable[Record]) -> None:
+    """Stop if a format that is in pixels has been filled with fractions, which would put every box in one corner."""
+    example = None
+    for record in records:
+        for raw in () if record.fractions else record.boxes or ():
+            if any(abs(value) > _FRACTIONS_UP_TO for value in raw.corners):
+                return
+            if any(value % 1 > 0 for value in raw.corners):
+                example = example or record.source
+    if example:
+        raise WhatwhereError(
+            f"The boxes in {example} look like fractions of the image, but its format is in pixels. "
+            "Multiply them by the image's width and height."
+        )
 
 
 def clean_boxes(record: Record, image: ImageInfo, problems: list[Problem]) -> list[Labelled]:

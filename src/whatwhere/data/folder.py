@@ -2,7 +2,6 @@
 
 import os
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -74,12 +73,13 @@ class Folder:
         self.images: dict[Parts, None] = {}
         """All image files, as an ordered set."""
         self._others: list[Path] = []
-        self._by_stem: dict[str, list[Parts]] = defaultdict(list)
+        self._by_stem: dict[str, dict[Parts, list[Parts]]] = {}
+        """The images by name without ending, then by folder."""
         self._depth = len(root.parts)
         for parts in self._walk((), (root,)):
             if parts[-1].rpartition(".")[2].lower() in SUFFIXES:
                 self.images[parts] = None
-                self._by_stem[stem_of(parts[-1])].append(parts)
+                self._by_stem.setdefault(stem_of(parts[-1]), {}).setdefault(parts[:-1], []).append(parts)
             else:
                 self._others.append(self.path(parts))
         self._image_folders = {image[:-1] for image in self.images}
@@ -128,12 +128,17 @@ class Folder:
         if not (wanted := parts_of(name)):
             return None
         near = self.folders_of(source)
-        for rank, base in enumerate((near, (*near, "images"), ())):
+        bases = [near, (*near, "images")]
+        if len(wanted) > 1:
+            bases += [near[:end] for end in reversed(range(len(near)))]
+        namesakes = self._by_stem.get(stem_of(wanted[-1]), {})
+        for rank, base in enumerate(bases):
             if base + wanted in self.images:
                 return Match((1, -rank), base + wanted)
-        candidates = [
-            image for image in self._by_stem.get(stem_of(wanted[-1]), ()) if self._may_be(image, wanted, near)
-        ]
+            if candidates := namesakes.get(base + wanted[:-1]):
+                break
+        else:
+            candidates = [image for at in namesakes if self._may_hold(at, wanted, near) for image in namesakes[at]]
         matches = sorted((Match(_fit(image, wanted, near, source.stem), image) for image in candidates), reverse=True)
         if len(matches) > 1 and matches[0].fit == matches[1].fit:
             raise WhatwhereError(
@@ -142,9 +147,8 @@ class Folder:
             )
         return matches[0] if matches else None
 
-    def _may_be(self, image: Parts, wanted: Parts, near: Parts) -> bool:
+    def _may_hold(self, folders: Parts, wanted: Parts, near: Parts) -> bool:
         """Rule out a namesake in another split, or in a folder next to the one that is named."""
-        folders = image[:-1]
         if folders == near:
             return True
         if len({split_of_folders(folders), split_of_folders(near)} - {None}) > 1:
@@ -153,12 +157,13 @@ class Folder:
         return len(wanted) < 2 or not folders or named == folders or named not in self._image_folders
 
     def refuse_outside(self, name: str, source: Path) -> None:
-        """Stop if `name` leads to something that exists outside the root."""
+        """Stop if `name` leads to a file that exists outside the root."""
         name = name.replace("\\", "/")
         for base in (source.parent, self.root):
             target = Path(os.path.normpath(base / name))
-            # A network path is not even looked up.
-            if not name.startswith("//") and not target.is_relative_to(self.root) and os.access(target, os.F_OK):
+            if name.startswith("//") or target.is_relative_to(self.root):  # A network path is not even looked up.
+                continue
+            if os.path.isfile(target):  # noqa: PTH113 (Path.is_file raises on an overlong name)
                 raise WhatwhereError(
                     f"{source} refers to {target}, which is outside the data set's folder {self.root}. "
                     "Copy it into that folder, or give a folder that holds both."

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import struct
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from whatwhere.errors import WhatwhereError
 
@@ -48,7 +50,7 @@ def load_image(path: Path, grey: bool, at_least: tuple[int, int] | None = None) 
     """
     try:
         with Image.open(path, formats=_DECODERS) as image:
-            if at_least:
+            if at_least and isinstance(image, JpegImageFile):
                 image.draft(None, at_least[::-1] if _orientation(image) >= 5 else at_least)
             image.load()
             turn = _TO_UPRIGHT.get(_orientation(image))  # Pillow turns a TIFF itself on loading, and drops its tag.
@@ -75,9 +77,11 @@ def _inspect(path: Path) -> ImageInfo | str:
         with Image.open(io.BytesIO(data), formats=_DECODERS) as image:
             size, grey = image.size, _is_grey(image)
             image.draft("L", (1, 1))
-            orientation = _orientation(image)
+            # Pillow gives a TIFF's size upright from the start, and drops its tag on loading.
+            tiff_orientation = _orientation(image) if image.format == "TIFF" else None
             image.load()
-            if orientation >= 5 and image.format != "TIFF":
+            orientation = tiff_orientation or _orientation(image)
+            if orientation >= 5 and not tiff_orientation:
                 size = size[::-1]
     except Image.DecompressionBombError as error:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
@@ -94,7 +98,10 @@ def _cause(error: Exception) -> str:
 
 
 def _orientation(image: Image.Image) -> int:
-    value = image.getexif().get(ExifTags.Base.Orientation, 1)
+    try:
+        value = image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):  # Viewers ignore damaged EXIF data.
+        return 1
     return int(value) if value in _TO_UPRIGHT else 1
 
 

@@ -1,14 +1,15 @@
 """From a path that the user gave to its images, each with the records that speak of it."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
+from whatwhere.data.boxes import refuse_fractions
 from whatwhere.data.dataset import Problem, Split
 from whatwhere.data.folder import IMAGE_FOLDERS, Folder, Match, Parts, parts_of, stem_of
 from whatwhere.data.formats import READERS, SUPPORTED, split_lists
 from whatwhere.data.records import Record
-from whatwhere.data.splits import split_mentioned, split_named, split_of_folders
+from whatwhere.data.splits import split_mentioned, split_named, split_of_folders, strictest
 from whatwhere.errors import WhatwhereError
 
 
@@ -16,18 +17,15 @@ from whatwhere.errors import WhatwhereError
 class Entry:
     """An image file and all that is said of it."""
 
-    records: list[Record] = field(default_factory=list)
+    records: list[Record]
     """Those that name the image most exactly come first."""
-    splits: list[tuple[int, Split]] = field(default_factory=list)
-    """Each split that it is given, after the rank of the evidence: a list, a file's name, a folder, the root."""
+    split: Split | None
 
 
 def locate(path: Path) -> tuple[Folder, dict[Path, Entry]]:
     """Read the annotations at an absolute path, and find their images, which come in order of their paths."""
-    # An annotation file's root is one level up if none of its images is in its own folder.
-    places = [(path, None)] if path.is_dir() else [(root, path) for root in path.parents[:2]]
-    for root, chosen in places:
-        folder = Folder(root, chosen)
+    for root in _roots(path):
+        folder = Folder(root, None if root == path else path)
         records = [record for read in READERS for record in read(folder)]
         matches = [_match(folder, record) for record in records]
         if any(matches) or not (records or folder.problems):
@@ -35,6 +33,7 @@ def locate(path: Path) -> tuple[Folder, dict[Path, Entry]]:
     if all(record.boxes is None and not record.captions for record in records):
         cause = f" {folder.problems[0]}." if folder.problems else ""
         raise WhatwhereError(f"{path} holds no annotations that can be read.{cause} Give {SUPPORTED}.")
+    refuse_fractions(records)
     annotated = {match.image for match in matches if match}
     for record in split_lists.read(folder):
         match = _match(folder, record)
@@ -49,9 +48,21 @@ def locate(path: Path) -> tuple[Folder, dict[Path, Entry]]:
     _report_missing(folder, [record for match, record in zip(matches, records, strict=True) if not match])
     if not folder.chosen:
         _add_backgrounds(folder, found)
-    return folder, {
-        folder.path(image): _entry(folder, image, found[image]) for image in folder.images if image in found
-    }
+    entries = {folder.path(image): _entry(folder, image, found[image]) for image in folder.images if image in found}
+    # The root's own name counts, as with `data/valid`, unless the data under it is split.
+    if len({entry.split for entry in entries.values()}) == 1 and (named := split_named(folder.root.name)):
+        for entry in entries.values():
+            entry.split = strictest((entry.split, named))
+    return folder, entries
+
+
+def _roots(path: Path) -> list[Path]:
+    """The folders to try as the root. A file's is one level up if none of its images is in its own folder."""
+    if path.is_dir():
+        return [path]
+    above = path.parent.parent
+    too_wide = above == above.parent or Path.home().resolve().is_relative_to(above)
+    return [path.parent] if too_wide else [path.parent, above]
 
 
 def _match(folder: Folder, record: Record) -> Match | None:
@@ -96,9 +107,12 @@ def _home(image: Parts) -> Parts:
 
 def _entry(folder: Folder, image: Parts, pairs: list[tuple[Match, Record]]) -> Entry:
     records = [record for _, record in sorted(pairs, key=lambda pair: pair[0].fit, reverse=True)]
-    splits = [(2, split_of_folders(image[:-1])), (3, split_named(folder.root.name))]
-    for record in records:
-        splits += [(0, record.split), (2, split_of_folders(folder.folders_of(record.source)))]
-        if not record.own_file:
-            splits.append((1, split_mentioned(record.source.stem)))
-    return Entry(records, [(rank, split) for rank, split in splits if split])
+    sources = [folder.folders_of(record.source) for record in records]
+    split = (
+        strictest(record.split for record in records)
+        or strictest(split_mentioned(record.source.stem) for record in records if not record.own_file)
+        or strictest(map(split_of_folders, (image[:-1], *sources)))
+    )
+    if split == "train":  # Tools call any export `train`, so `valid/train.txt` lists held-out images.
+        split = strictest((split, *(split_named(name) for folders in sources for name in folders)))
+    return Entry(records, split)

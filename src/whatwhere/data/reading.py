@@ -4,15 +4,18 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from whatwhere.data.boxes import Labelled, clean_boxes
-from whatwhere.data.dataset import Dataset, Problem, Sample, Split
+from whatwhere.data.dataset import Dataset, Problem, Sample
+from whatwhere.data.folder import malformed
 from whatwhere.data.formats import SUPPORTED
 from whatwhere.data.images import ImageInfo, inspect_images
 from whatwhere.data.locating import Entry, locate
 from whatwhere.data.records import Record
 from whatwhere.data.splits import strictest
 from whatwhere.errors import WhatwhereError
-from whatwhere.scene import Scene
+from whatwhere.scene import Scene, explain
 
 _AGREE = 0.01  # Copies of a box agree within this fraction of the image, as formats round in different ways.
 
@@ -38,7 +41,7 @@ def read_dataset(*paths: str | Path) -> Dataset:
             for image, entry in found.items():
                 if (first := entries.setdefault(image, entry)) is not entry:
                     first.records += entry.records
-                    first.splits += entry.splits
+                    first.split = strictest((first.split, entry.split))
         samples = _samples(entries, problems)
     except OSError as error:
         raise WhatwhereError(
@@ -71,8 +74,11 @@ def _samples(entries: dict[Path, Entry], problems: list[Problem]) -> list[Sample
             problems.append(Problem("unreadable image", path, image))
             continue
         objects = [{"label": label, "box": box} for label, box in _objects(path, entry.records, image, problems)]
-        scene = Scene.model_validate({"objects": objects, "caption": _captions(entry.records) or None})
-        samples.append(Sample(path, scene, _split(entry), image.size, grey, image.digest))
+        try:
+            scene = Scene.model_validate({"objects": objects, "caption": _captions(entry.records) or None})
+        except ValidationError as error:
+            raise malformed(entry.records[0].source, f"does not describe {path.name}: {explain(error)}") from error
+        samples.append(Sample(path, scene, entry.split, image.size, grey, image.digest))
     return samples
 
 
@@ -105,10 +111,3 @@ def _agree(ours: list[Labelled], theirs: list[Labelled]) -> bool:
 def _captions(records: list[Record]) -> list[str]:
     """The captions of all files, with those of a file that repeats another counted once."""
     return [caption for group in dict.fromkeys(tuple(record.captions) for record in records) for caption in group]
-
-
-def _split(entry: Entry) -> Split | None:
-    if not entry.splits:
-        return None
-    best, _ = min(entry.splits)
-    return strictest(split for rank, split in entry.splits if rank == best)

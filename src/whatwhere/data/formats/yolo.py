@@ -10,6 +10,7 @@ from whatwhere.data.folder import Folder, read_text
 from whatwhere.data.formats.yolo_config import NAME_LISTS, config_for, name_lists, read_configs, split_records
 from whatwhere.data.formats.yolo_rows import Row, corners_of, guess_reading
 from whatwhere.data.records import RawBox, Record, number
+from whatwhere.data.splits import split_named
 
 _ROW = re.compile(r"^[ \t]*\d[\d.e+]*([ \t]+[-+.\d]\S*){4}", re.MULTILINE)
 
@@ -71,12 +72,14 @@ def _label_files(folder: Folder, paths: list[Path]) -> dict[Path, dict[Path, str
     for parent, siblings in by_parent.items():
         in_labels = "labels" in map(str.lower, (folder.root.name, *folder.folders_of(siblings[0])))
         texts = {path: read_text(path) for path in siblings if folder.has_image(path.stem)}
-        if not (in_labels or any(map(_ROW.search, texts.values()))):
+        all_empty = texts and not any(text.strip() for text in texts.values())
+        if not (in_labels or all_empty or any(map(_ROW.search, texts.values()))):
             continue
-        orphans = {
-            path: path.read_text(encoding="utf-8-sig", errors="replace") for path in siblings if path not in texts
-        }
-        texts |= {path: text for path, text in orphans.items() if _ROW.search(text) or not text.strip()}
+        for path in siblings:
+            if path not in texts and not split_named(path.stem):
+                text = path.read_text(encoding="utf-8-sig", errors="replace")
+                if _ROW.search(text) or not text.strip():  # A label file whose image is missing.
+                    texts[path] = text
         if texts:
             found[parent] = texts
     return found

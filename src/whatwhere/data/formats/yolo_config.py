@@ -33,6 +33,7 @@ class Config:
     """Each split's folders of images, or text files that list them."""
     base: str = ""
     """The folder that those are relative to."""
+    above_images: bool = False
 
 
 def read_configs(folder: Folder) -> Iterator[Config]:
@@ -58,7 +59,10 @@ def read_configs(folder: Folder) -> Iterator[Config]:
                 for entry in map(_text, value if isinstance(value, list) else [value])
                 if entry
             ]
-            yield Config(path, _names(path, document.get("names")), reading, splits, _text(document.get("path")))
+            near = folder.folders_of(path)
+            above_images = not folder.chosen and any(image[: len(near)] == near for image in folder.images)
+            names = _names(path, document.get("names"))
+            yield Config(path, names, reading, splits, _text(document.get("path")), above_images)
 
 
 def _text(value: Any) -> str:
@@ -81,7 +85,9 @@ def name_lists(folder: Folder) -> list[Path]:
 def config_for(labels: Path, configs: list[Config], lists: list[Path]) -> Config:
     """The class names and the reading for a folder of label files, from the nearest files that give them."""
     config = Config(labels)
-    if nearest := _nearest(labels, [config.path for config in configs]):
+    # A YAML that has images below it speaks only for those, and not for a data set next to it.
+    ours = [one.path for one in configs if labels.is_relative_to(one.path.parent) or not one.above_images]
+    if nearest := _nearest(labels, ours):
         config = _agreed([config for config in configs if config.path in nearest])
     if config.names or not lists:
         return config

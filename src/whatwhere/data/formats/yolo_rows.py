@@ -12,6 +12,7 @@ Reading = Literal["polygon", "pose"]
 
 _BOX = 5  # The most numbers that a plain box has: four and a confidence.
 _PIXELS_FROM = 2  # No box is twice as large as its image.
+_ROUNDING = 1e-3
 _MOSTLY = 0.9  # Annotators put a few keypoints just outside the box.
 
 
@@ -30,11 +31,13 @@ def guess_reading(rows: Sequence[Row]) -> Reading:
     if not long:
         return "polygon"
     values = [row.values for row in long]
+    if any(_has_flags(row) and 2 in row[6::3] for row in values):  # No corner of a polygon lies at 2.
+        return "pose"
     flagged = all(_has_flags(row) for row in values)
     steps = [step for step in (3, 2) if (flagged and step == 3) or _points_in_boxes(values, step)]
     if not steps:
         return "polygon"
-    if any(len(row) % 2 or 2 in row[6::3] for row in values):
+    if any(len(row) % 2 for row in values):
         return "pose"
     shape = f"[{(len(values[0]) - 4) // steps[0]}, {steps[0]}]"
     raise WhatwhereError(
@@ -57,7 +60,7 @@ def _points_in_boxes(rows: Sequence[Sequence[float]], step: int) -> bool:
         x0, y0, x1, y1 = _centred(row)
         fits = min(x0, y0) > -0.05 and max(x1, y1) < 1.05
         points = zip(row[4::step], row[5::step], strict=True)
-        inside += [fits and x0 < x < x1 and y0 < y < y1 for x, y in points if x > 0 or y > 0]
+        inside += [fits and max(x0 - x, x - x1, y0 - y, y - y1) < _ROUNDING for x, y in points if x > 0 or y > 0]
     return sum(inside) >= _MOSTLY * len(inside)
 
 

@@ -1,0 +1,61 @@
+"""Public data sets as they were exported. They are not part of the project, so these tests skip without them."""
+
+import zipfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from whatwhere.data.reading import read_dataset
+
+ARCHIVES = Path(__file__).resolve().parents[3] / "shared" / "data"
+
+
+@pytest.fixture
+def unpack(tmp_path):
+    def unpack(name):
+        if not (ARCHIVES / f"{name}.zip").is_file():
+            pytest.skip(f"{name}.zip is not available")
+        with zipfile.ZipFile(ARCHIVES / f"{name}.zip") as archive:
+            archive.extractall(tmp_path / name)
+        return tmp_path / name
+
+    return unpack
+
+
+@pytest.mark.parametrize(
+    ("name", "splits", "objects", "labels", "captions", "problems"),
+    [
+        ("chess-roboflow-coco", {"train": 202, "val": 58, "test": 29}, 2870 - 1, 13, 0, {"duplicate box": 1}),
+        ("bccd-voc", {"train": 205, "val": 87, "test": 72}, 4888 - 2, 3, 0, {"box of zero size": 2}),
+        ("tiles-yolo", {"train": 262, "val": 90, "test": 80}, 445, 5, 0, {}),
+        (
+            "coco128-yolo",
+            {"train": 128},
+            929,
+            71,
+            0,
+            {"image not found": 2, "split not found in the data set's folder": 1},
+        ),
+        ("coco", {"train": 130, "val": 128}, 2196 - 23, 80, 1290, {}),  # 23 are crowds.
+        ("coco-val3k", {"val": 2874}, 26886 - 1, 80, 14377, {"box of zero size": 1}),
+    ],
+)
+def test_counts(unpack, name, splits, objects, labels, captions, problems):
+    data = read_dataset(unpack(name))
+    assert Counter(sample.split for sample in data) == splits
+    assert (sum(data.labels.values()), len(data.labels)) == (objects, labels)
+    assert sum(len(sample.scene.caption or []) for sample in data) == captions
+    assert Counter(problem.kind for problem in data.problems) == problems
+    assert data[0].image.mode == ("L" if name == "tiles-yolo" else "RGB")
+
+
+def test_one_sample_exported_in_three_formats_agrees_with_itself(unpack):
+    data = read_dataset(unpack("tool-exports") / "cvat-multi-format")
+    assert (len(data), sum(data.labels.values())) == (8, 16)
+    assert {problem.kind for problem in data.problems} == {"image not found"}
+
+
+def test_pose_rows_without_a_yaml(unpack):
+    data = read_dataset(unpack("tool-exports") / "yolo-pose")
+    assert (len(data), data.labels, data.problems) == (100, {"0": 314}, [])
