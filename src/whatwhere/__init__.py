@@ -1,0 +1,52 @@
+"""Say what goes where, and get that image."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from whatwhere.data.dataset import Dataset as Dataset
+    from whatwhere.data.dataset import Sample as Sample
+    from whatwhere.data.formats.coco import write_coco as write_coco
+    from whatwhere.data.multi_mnist import make_multi_mnist as make_multi_mnist
+    from whatwhere.data.reading import read_dataset as read_dataset
+    from whatwhere.errors import WhatwhereError as WhatwhereError
+    from whatwhere.models.describe import info as info
+    from whatwhere.models.model import Model as Model
+    from whatwhere.models.model import load as load
+    from whatwhere.pictures import save_png as save_png
+    from whatwhere.scene import Scene as Scene
+    from whatwhere.scene import SceneObject as SceneObject
+    from whatwhere.showcase import demo as demo
+    from whatwhere.training.api import train as train
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that `--help` and reading data never wait for PyTorch.
+_HOMES = {
+    "Dataset": "data.dataset",
+    "Model": "models.model",
+    "Sample": "data.dataset",
+    "Scene": "scene",
+    "SceneObject": "scene",
+    "WhatwhereError": "errors",
+    "demo": "showcase",
+    "info": "models.describe",
+    "load": "models.model",
+    "make_multi_mnist": "data.multi_mnist",
+    "read_dataset": "data.reading",
+    "save_png": "pictures",
+    "train": "training.api",
+    "write_coco": "data.formats.coco",
+}
+__all__ = list(_HOMES)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'whatwhere' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"whatwhere.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -3,7 +3,7 @@
 import difflib
 import unicodedata
 from collections.abc import Iterable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -157,11 +157,6 @@ class Scene(_Captioned):
         if isinstance(objects, list | tuple) and len(objects) > MAX_OBJECTS:
             raise ValueError(f"a scene holds at most {MAX_OBJECTS:,} objects, and this one has {len(objects):,}.")
         return objects
-
-    @classmethod
-    def from_json(cls, text: str | bytes, size: tuple[int, int] | None = None) -> Self:
-        """Parse a scene. With the image's `size`, the error for pixel coordinates gives the fractions to use."""
-        return cls.model_validate_json(text, context={"size": size})
 
     def to_json(self) -> str:
         """The scene as one line of JSON, without the fields that are not set."""

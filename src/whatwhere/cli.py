@@ -1,0 +1,162 @@
+"""The command line: arguments and presentation only. Each command imports what it needs, which keeps `--help` quick."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import whatwhere
+from whatwhere.errors import WhatwhereError
+
+app = typer.Typer(
+    help="Say what goes where, and get that image.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+make_data = typer.Typer(help="Build a synthetic data set, as an ordinary COCO folder.", no_args_is_help=True)
+app.add_typer(make_data, name="make-data")
+
+# A string and not a Path, which would turn ./digits (the user's own run) into digits (the bundled model).
+ModelName = Annotated[str, Argument(metavar="MODEL", help="A bundled model's name, a model file or a run folder.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"whatwhere {whatwhere.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(out: Annotated[Path, Option("--out", "-o", help="The PNG to write.")] = Path("demo.png")) -> None:
+    """Draw sample scenes with the bundled models into one sheet."""
+    whatwhere.save_png(whatwhere.demo(), out)
+    print(f"Wrote {out}")
+
+
+@app.command()
+def draw(
+    model: ModelName,
+    out: Annotated[Path, Option("--out", "-o", help="The PNG to write, or a new folder for a .jsonl.")],
+    scenes: Annotated[Path | None, Argument(metavar="[SCENES]", help="A .json (one scene) or .jsonl (one a line).")] = None,
+    objects: Annotated[
+        list[str] | None,
+        Option("--object", metavar="LABEL@x,y,w,h", help="An object, in fractions of the image. Later ones are in front."),
+    ] = None,
+    caption: Annotated[str | None, Option(help="The caption, for a model that was trained with them.")] = None,
+    seed: Annotated[int | None, Option(help="The scene's seed. In a .jsonl it counts up line by line.")] = None,
+) -> None:
+    """Draw objects where you ask for them."""
+    from whatwhere.drawing import draw_files
+
+    drawn = draw_files(whatwhere.load(model), out, scenes, objects or [], caption, seed)
+    print(f"Wrote {out} " + (f"(seed {drawn[0].seed})" if len(drawn) == 1 else f"({len(drawn):,} pictures)"))
+
+
+@app.command()
+def train(
+    data: Annotated[list[Path], Argument(metavar="DATA...", help="COCO, Pascal VOC or YOLO folders or annotation files.")],
+    out: Annotated[Path, Option("--out", "-o", help="The run folder. The same command again resumes it.")],
+    preset: Annotated[str, Option(help="The kind of model.")] = "compact",
+    minutes: Annotated[float | None, Option(help="How long to train in all. [default: 10]")] = None,
+    steps: Annotated[int | None, Option(help="How many steps to train in all, in place of --minutes.")] = None,
+    batch_size: Annotated[int | None, Option(help="Images in a step. [default: from the data]")] = None,
+    size: Annotated[int | None, Option(help="The longer side, 64 to 512. [default: the data's, up to 256]")] = None,
+    precision: Annotated[str, Option(metavar="auto|fp32|bf16", help="auto takes bf16 if the hardware has it.")] = "auto",
+    device: Annotated[str, Option(metavar="auto|cuda|mps|cpu", help="auto takes the first that is there.")] = "auto",
+    seed: Annotated[int | None, Option(help="Fixes the first weights and the order of images. [default: 0]")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting that `whatwhere info PRESET` lists.")
+    ] = None,
+    credit: Annotated[str, Option(help="Whose data this is; stored in the model.")] = "",
+    terms: Annotated[str, Option(help="The data's terms of use; stored in the model.")] = "",
+) -> None:
+    """Learn to draw from an annotated folder."""
+    for setting in settings or []:
+        if "=" not in setting:
+            raise WhatwhereError(f"Cannot read the setting {setting!r}. Write KEY=VALUE, such as width=2.")
+    dataset = whatwhere.read_dataset(*data)
+
+    from whatwhere.training.hardware import keep_freed_memory
+
+    keep_freed_memory()
+    whatwhere.train(
+        dataset,
+        out,
+        preset=preset,
+        minutes=minutes,
+        steps=steps,
+        batch_size=batch_size,
+        size=size,
+        seed=seed,
+        settings=dict(setting.split("=", 1) for setting in settings or []),
+        precision=precision,
+        device=device,
+        credit=credit,
+        terms=terms,
+    )
+
+
+def _readable(facts: dict[str, Any]) -> dict[str, str]:
+    lines = {
+        "preset": facts["preset"],
+        "size": "{}x{}, ".format(*facts["size"]) + ("grey" if facts["channels"] == 1 else "colour"),
+        "labels": ", ".join(facts["labels"]),
+        "keypoints": ", ".join(facts["keypoints"]) or "none",
+        "parameters": ", ".join(f"{name} {count:,}" for name, count in facts["parameters"].items()),
+        "settings": " ".join(f"{key}={'auto' if value is None else value}" for key, value in facts["config"].items()),
+    }
+    if "training" not in facts:
+        return lines | {"note": "Size, labels and parameters follow the data. These are for an example."}
+    return lines | {
+        "data": "{data}: {images:,} images, {objects:,} objects".format(**facts["training"]),
+        "training": "{steps:,} steps in {seconds:.0f} s on {device}, in {precision}".format(**facts["training"]),
+        "credit": facts["credit"] or "not stated",
+        "terms": facts["terms"] or "not stated",
+    }
+
+
+@app.command()
+def info(
+    model: Annotated[str, Argument(metavar="MODEL|PRESET", help="A bundled model, model file, run folder or preset.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON alone.")] = False,
+) -> None:
+    """Show a model's labels, size, training data and terms of use."""
+    facts = whatwhere.info(model)
+    print(json.dumps(facts) if as_json else "\n".join(f"{name:<12}{text}" for name, text in _readable(facts).items()))
+
+
+@make_data.command()
+def multi_mnist(
+    count: Annotated[int, Option("--count", "-n", min=1, help="How many images.")],
+    out: Annotated[Path, Option("--out", "-o", help="A new folder.")],
+    variant: Annotated[str, Option(metavar="normal|split-digits|top-half", help="Where digits may lie.")] = "normal",
+    mnist: Annotated[Path | None, Option(help="A folder with MNIST's IDX files. [default: download them]")] = None,
+    part: Annotated[str, Option(metavar="train|test", help="The part of MNIST to take digits from.")] = "train",
+    seed: Annotated[int, Option(min=0, help="Fixes the digits and their places.")] = 0,
+) -> None:
+    """Three handwritten digits on a black 64x64 canvas."""
+    whatwhere.make_multi_mnist(out, count, variant=variant, mnist=mnist, part=part, seed=seed)
+    print(f"Wrote {count:,} images to {out}")
+
+
+def main() -> None:
+    try:
+        app(prog_name="whatwhere")
+    except WhatwhereError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        place = f"{error.filename2 or error.filename}: " if error.filename else ""
+        sys.exit(f"Error: {place}{error.strerror or error}. Check the path, its permissions and the free space.")

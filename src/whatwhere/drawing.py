@@ -1,0 +1,49 @@
+"""From scene files to picture files: the work of `whatwhere draw`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from whatwhere.errors import WhatwhereError
+from whatwhere.files import new_folder
+from whatwhere.models.model import Model
+from whatwhere.pictures import save_png
+from whatwhere.scene import Scene
+from whatwhere.scene_files import parse_object, read_scenes
+
+
+def draw_files(
+    model: Model,
+    out: Path,
+    scenes: Path | None = None,
+    objects: Sequence[str] = (),
+    caption: str | None = None,
+    seed: int | None = None,
+) -> list[Scene]:
+    """Draw one scene to the PNG `out`, or a `.jsonl` of them into the new folder `out`, and return them completed.
+
+    `objects` are added in front, `caption` replaces the scene's, and `seed` (counting up from scene to scene) its seed.
+    Every scene is checked before anything is written.
+    """
+    added = [parse_object(text) for text in objects]
+    completed = []
+    for number, (place, scene) in enumerate(read_scenes(scenes) if scenes else [("", {})]):
+        if isinstance(listed := scene.get("objects", []), list):
+            scene["objects"] = listed + added
+        if caption is not None:
+            scene["caption"] = caption
+        if seed is not None:
+            scene["seed"] = seed + number
+        try:
+            completed.append(model.complete(scene))
+        except WhatwhereError as error:
+            raise WhatwhereError(f"{place}: {error}" if place else str(error)) from None
+
+    if scenes is None or scenes.suffix.lower() == ".json":
+        save_png(model.draw(completed[0]), out)
+    elif not completed:
+        raise WhatwhereError(f"{scenes} holds no scenes. Put one on each line.")
+    else:
+        with new_folder(out) as folder:
+            for number, image in enumerate(model.draw_many(completed)):
+                save_png(image, folder / f"{number:05d}.png")
+    return completed

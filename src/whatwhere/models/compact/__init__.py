@@ -1,0 +1,1 @@
+"""`compact`: a global and an object pathway that learn in minutes."""

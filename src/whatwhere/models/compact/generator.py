@@ -1,0 +1,100 @@
+"""The global pathway draws the background. The object pathway draws each object in its own frame, with an opacity.
+
+Neither sees the other's layout, so an object changes no pixel outside its frame: its box grown by the margin.
+"""
+
+import math
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from whatwhere.data.batches import Layout
+from whatwhere.data.spec import DataSpec
+from whatwhere.models.compact.layers import Decoder, saturate, widen
+from whatwhere.models.compact.prior import CodePrior
+from whatwhere.models.family import Generator
+from whatwhere.nn.composite import composite
+from whatwhere.nn.noise import Seeds
+from whatwhere.nn.warp import grow
+
+if TYPE_CHECKING:
+    from whatwhere.models.compact.config import CompactConfig
+
+GEOMETRY = 8
+"""How many numbers describe a box."""
+LABEL_SIZE = 32
+_SPRITE_VALUES = 2**24  # When drawing, objects go in chunks of about this many values, to bound memory.
+
+
+class CompactGenerator(Generator):
+    blob: Tensor
+    fade: Tensor
+    canvas: Tensor
+    geometry_range: Tensor
+
+    def __init__(self, config: "CompactConfig", spec: DataSpec) -> None:
+        super().__init__()
+        width, height = spec.size
+        self.frame, self.margin, self.channels = config.frame or 32, config.margin, spec.channels
+        labels = len(spec.labels)
+
+        channels = widen([64, 64, 48, 32][-3 if max(spec.size) <= 64 else 0 :], config.width)
+        self.background = Decoder(config.scene_code, 32, channels, spec.channels, (height, width), cell=4)
+        cells = [side * 2 ** (len(channels) - 1) for side in self.background.grid]
+        self.scenery = nn.Parameter(torch.zeros(1, *cells, channels[-1]))
+        """What all backgrounds share at each place, such as the board under a fixed camera."""
+
+        channels = widen([96, 64, 32, 16, 16][: int(math.log2(self.frame)) - 2], config.width)
+        inputs = LABEL_SIZE + config.object_code + GEOMETRY + config.scene_code
+        self.label = nn.Embedding(labels, LABEL_SIZE)
+        self.object = Decoder(inputs, 192, channels, spec.channels + 1, (self.frame, self.frame), cell=2)
+
+        self.scene_prior = CodePrior(1, 0, config.scene_code, components=32)
+        self.object_prior = CodePrior(
+            labels, GEOMETRY + config.scene_code, config.object_code, components=min(max(160 // labels, 1), 16)
+        )
+        self.register_buffer("geometry_range", torch.tensor([-10.0, 10.0])[None, :, None].repeat(labels, 1, GEOMETRY))
+
+        # Distance from the frame's centre, where 1 is the side of the box.
+        reach = ((torch.arange(self.frame) + 0.5) / self.frame * 2 - 1).abs() * (1 + 2 * self.margin)
+        fade = ((reach.max() - reach) / (reach.max() - 1)).clamp(0, 1)
+        self.register_buffer("fade", fade[:, None] * fade, persistent=False)
+        self.register_buffer("blob", 3 * (0.9 - reach[:, None].hypot(reach)), persistent=False)
+        self.register_buffer("canvas", torch.tensor([width, height], dtype=torch.float32), persistent=False)
+
+    def geometry(self, boxes: Tensor) -> Tensor:
+        """A box's size, shape and centre, and which edges of the image cut it off."""
+        corner, extent = boxes.chunk(2, dim=1)
+        logs = (extent * self.canvas).log()
+        gaps = torch.cat([corner * self.canvas, (1 - corner - extent) * self.canvas], dim=1)
+        size, shape = logs.amax(1, keepdim=True) - math.log(self.frame), logs.diff()
+        return torch.cat([2 * size, 2 * shape, 2 * corner + extent - 1, (1.5 - gaps).clamp(0, 1)], dim=1)
+
+    def backgrounds(self, scene_codes: Tensor) -> Tensor:
+        return saturate(self.background(scene_codes, self.scenery.permute(0, 3, 1, 2)))
+
+    def sprites(self, labels: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
+        """Each object in its frame: colour times opacity, and then opacity, which fades to zero at the frame's edge."""
+        decoded = self.object(torch.cat([self.label(labels), conditions, codes], dim=1))
+        colour, logit = decoded.split([self.channels, 1], dim=1)
+        opacity = torch.add(self.blob, logit, alpha=2).sigmoid() * self.fade
+        return torch.cat([saturate(colour) * opacity, opacity], dim=1)
+
+    def frames(self, boxes: Tensor) -> Tensor:
+        return grow(boxes, self.margin)
+
+    def draw(self, layout: Layout, scene_seeds: Seeds, object_seeds: Seeds) -> Tensor:
+        group = layout.labels.new_zeros(layout.count)
+        scene_codes = self.scene_prior(group, layout.boxes.new_zeros(layout.count, 0), scene_seeds)
+        images = self.backgrounds(scene_codes)
+        chunk = _SPRITE_VALUES // max(images[0].numel(), 16 * self.frame**2)
+        for start in range(0, len(object_seeds), chunk):
+            some = layout.take(slice(start, start + chunk))
+            # A box unlike any seen with its label is drawn as the nearest that was, and stretched to fit.
+            boxes = torch.cat([some.boxes[:, :2], some.boxes[:, 2:].clamp(min=1e-5)], dim=1)
+            geometry = self.geometry(boxes).clamp(*self.geometry_range[some.labels].unbind(1))
+            conditions = torch.cat([geometry, scene_codes[some.index]], dim=1)
+            codes = self.object_prior(some.labels, conditions, object_seeds[start : start + chunk])
+            images = composite(images, self.sprites(some.labels, conditions, codes), self.frames(boxes), some.index)
+        return images

@@ -1,0 +1,91 @@
+"""The two shapes of network from which `compact` is built: a vector to a picture, and a picture to features."""
+
+import itertools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+SLOPE = 0.2
+
+
+def widen(channels: list[int], width: float) -> list[int]:
+    """Scale channel counts, keeping them multiples of 8 for the CPU's vector units."""
+    return [max(round(count * width / 8), 1) * 8 for count in channels]
+
+
+def _bilinear(factor: int) -> Tensor:
+    """The transposed-convolution kernel that enlarges bilinearly by `factor`."""
+    tent = 1 - (torch.arange(2 * factor) - factor + 0.5).abs() / factor
+    return tent[:, None] * tent
+
+
+class _Saturate(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        clamped = values.clamp(-1, 1)
+        ctx.save_for_backward(values - clamped)
+        return clamped
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad * (grad * ctx.saved_tensors[0] >= 0)
+
+
+def saturate(values: Tensor) -> Tensor:
+    """Clamp to [-1, 1], so that pure black and white are exact, but pass the gradients that lead back into the range."""
+    return _Saturate.apply(values) if values.requires_grad else values.clamp(-1, 1)
+
+
+class Decoder(nn.Module):
+    """A vector to a picture of `size` (height, width).
+
+    An MLP makes a coarse grid, each further entry of `channels` doubles it, and the head gives each cell `cell` x `cell`
+    pixels. Every enlargement starts out bilinear, which keeps checkerboards away.
+    """
+
+    def __init__(
+        self, inputs: int, hidden: int, channels: list[int], outputs: int, size: tuple[int, int], cell: int
+    ) -> None:
+        super().__init__()
+        self.size, self.cell = size, cell
+        scale = cell * 2 ** (len(channels) - 1)
+        self.grid = math.ceil(size[0] / scale), math.ceil(size[1] / scale)
+        self.stem = nn.Linear(inputs, hidden)
+        self.spread = nn.Linear(hidden, math.prod(self.grid) * channels[0])
+        self.ups = nn.ModuleList(nn.ConvTranspose2d(a, b, 4, 2, 1) for a, b in itertools.pairwise(channels))
+        self.head = nn.Conv2d(channels[-1], outputs * cell**2, 3, padding=1)
+        with torch.no_grad():
+            for layer in (self.stem, self.spread):
+                nn.init.kaiming_normal_(layer.weight, SLOPE)
+            for up, (a, b) in zip(self.ups, itertools.pairwise(channels), strict=True):
+                up.get_parameter("weight").copy_(torch.randn(a, b, 1, 1) * math.sqrt(2 / a) * _bilinear(2))
+            self.head.weight.zero_()
+            self.head.get_parameter("bias").zero_()
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, vectors: Tensor, detail: Tensor | None = None) -> Tensor:
+        """`detail` is added to the finest grid."""
+        features = self.spread(F.leaky_relu_(self.stem(vectors), SLOPE))
+        features = features.unflatten(1, (*self.grid, -1)).permute(0, 3, 1, 2)
+        for up in self.ups:
+            features = up(F.leaky_relu(features, SLOPE))
+        if detail is not None:
+            features = features + detail
+        cells = self.head(F.leaky_relu(features, SLOPE)).contiguous()
+        return F.pixel_shuffle(cells, self.cell)[:, :, : self.size[0], : self.size[1]].float()
+
+
+def downsampler(inputs: int, channels: list[int], side: int, outputs: int) -> nn.Sequential:
+    """A square picture to a vector: the convolutions take it down to 4x4, the first in as large a stride as that needs."""
+    stride = side // 2 ** (len(channels) + 1)
+    layers: list[nn.Module] = [nn.Conv2d(inputs, channels[0], stride + 2, stride, 1), nn.LeakyReLU(SLOPE)]
+    for a, b in itertools.pairwise(channels):
+        layers += [nn.Conv2d(a, b, 4, 2, 1), nn.LeakyReLU(SLOPE)]
+    network = nn.Sequential(*layers, nn.Flatten(), nn.Linear(16 * channels[-1], outputs))
+    for weight in network.parameters():
+        if weight.ndim > 1:
+            nn.init.kaiming_normal_(weight, SLOPE)
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

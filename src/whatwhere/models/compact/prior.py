@@ -1,0 +1,79 @@
+"""Where codes come from when drawing: a distribution fitted to the training images' codes."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from whatwhere.nn.noise import Seeds, seeded_noise
+
+_RIDGE = 10.0  # In samples: how much evidence it takes before the conditions shift a code.
+_ROUNDS = 12
+
+
+def fit_mixture(points: Tensor, components: int, floor: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Weights, means and covariances of a Gaussian mixture, by k-means++ and expectation maximisation.
+
+    `floor` is the smallest spread that counts when points are shared out; it is not part of the covariances returned.
+    """
+    rng = torch.Generator().manual_seed(0)
+    count, size = points.shape
+    distances = torch.full((count, 1), 1e6)
+    for _ in range(components):
+        centre = points[torch.multinomial(distances.amin(1) + 1e-12, 1, generator=rng)]
+        distances = torch.cat([distances, (points - centre).square().sum(1, keepdim=True)], dim=1)
+    shares = F.one_hot(distances[:, 1:].argmin(1), components).T.float()
+    for remaining in reversed(range(_ROUNDS)):
+        mass = shares.sum(1).clamp(min=1e-6)
+        means = shares @ points / mass[:, None]
+        centred = points - means[:, None]
+        covariances = (centred * shares[:, :, None]).mT @ centred / mass[:, None, None]
+        if remaining:
+            root = torch.linalg.cholesky(covariances + floor**2 * torch.eye(size))
+            whitened = centred @ torch.linalg.inv(root).mT
+            volume = root.diagonal(dim1=1, dim2=2).log().sum(1)
+            shares = F.threshold(((mass.log() - volume)[:, None] - whitened.square().sum(2) / 2).softmax(0), 1e-6, 0)
+    return mass / mass.sum(), means, covariances
+
+
+class CodePrior(nn.Module):
+    """For each group (a label), code = a linear function of the conditions + a sample from a Gaussian mixture.
+
+    The sample depends on the seed alone, so an object keeps its look while its box moves. No training code is stored.
+    """
+
+    slopes: Tensor
+    thresholds: Tensor
+    means: Tensor
+    roots: Tensor
+
+    def __init__(self, groups: int, conditions: int, size: int, components: int) -> None:
+        super().__init__()
+        self.register_buffer("slopes", torch.zeros(groups, conditions, size))
+        self.register_buffer("thresholds", torch.ones(groups, components))
+        self.register_buffer("means", torch.zeros(groups, components, size))
+        self.register_buffer("roots", torch.zeros(groups, components, size, size))
+
+    def forward(self, groups: Tensor, conditions: Tensor, seeds: Seeds) -> Tensor:
+        pick, normal = (torch.from_numpy(a).to(groups.device) for a in seeded_noise(seeds, self.means.shape[2]))
+        components = (self.thresholds[groups] < pick[:, None]).sum(1)
+        spread = normal[:, None] @ self.roots[groups, components]
+        return self.means[groups, components] + spread.baddbmm(conditions[:, None], self.slopes[groups])[:, 0]
+
+    def fit(self, groups: Tensor, conditions: Tensor, codes: Tensor, noise: float, per_component: int) -> None:
+        """Fit to `codes`, which had `noise` added in training, with a component for every `per_component` of them."""
+        groups, conditions, codes = groups.cpu(), conditions.cpu(), codes.cpu()
+        for group in groups.unique().tolist():
+            given, wanted = conditions[groups == group], codes[groups == group]
+            centred = given - given.mean(0)
+            scale = centred.square().mean(0).sqrt().clamp(min=0.05)
+            gram = centred.T @ centred + _RIDGE * scale.square().diag()
+            slopes = torch.linalg.solve(gram, centred.T @ (wanted - wanted.mean(0)))
+            used = min(max(len(wanted) // per_component, 1), self.means.shape[1])
+            weights, means, covariances = fit_mixture(wanted - given @ slopes, used, max(noise, 0.05))
+            # The symmetric root changes smoothly with the data, so a seed keeps its look from preview to preview.
+            values, vectors = torch.linalg.eigh(covariances)
+            self.slopes[group] = slopes
+            self.thresholds[group] = 1
+            self.thresholds[group, : used - 1] = weights.cumsum(0)[:-1]
+            self.means[group, :used] = means
+            self.roots[group, :used] = vectors * values.relu().sqrt()[:, None] @ vectors.mT

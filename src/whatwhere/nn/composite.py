@@ -1,0 +1,98 @@
+"""Laying translucent sprites over a canvas, in order, touching only each sprite's own pixels."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from whatwhere.nn.warp import paste_weights, resample
+
+
+class _Placement(NamedTuple):
+    """One sprite: its row in a stack of resized sprites, and the window of the canvas that it covers."""
+
+    stack: int
+    row: int
+    image: int
+    top: int
+    left: int
+    height: int
+    width: int
+
+    def on(self, canvas: Tensor) -> Tensor:
+        return canvas[self.image, :, self.top : self.top + self.height, self.left : self.left + self.width]
+
+    def of(self, stacks: list[Tensor]) -> Tensor:
+        return stacks[self.stack][self.row, :, : self.height, : self.width]
+
+
+class _Over(torch.autograd.Function):
+    """canvas = colour + clearness · canvas, window by window. Autograd alone would copy the canvas for each sprite."""
+
+    @staticmethod
+    def forward(ctx: Any, canvas: Tensor, placements: list[_Placement], *layers: Tensor) -> Tensor:
+        canvas = canvas.clone()
+        colours, clearness = list(layers[::2]), list(layers[1::2])
+        training = any(ctx.needs_input_grad)
+        ctx.beneath = []
+        for placement in placements:
+            window = placement.on(canvas)
+            if training:
+                ctx.beneath.append(window.clone())
+            torch.addcmul(placement.of(colours), placement.of(clearness), window, out=window)
+        ctx.placements = placements
+        ctx.save_for_backward(*clearness)
+        return canvas
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        grad = grad.clone(memory_format=torch.contiguous_format)
+        clearness = list(ctx.saved_tensors)
+        to_colours = [stack.new_zeros(len(stack), grad.shape[1], *stack.shape[2:]) for stack in clearness]
+        to_clearness = [torch.zeros_like(stack) for stack in to_colours]
+        for placement, beneath in zip(reversed(ctx.placements), reversed(ctx.beneath), strict=True):
+            window = placement.on(grad)
+            placement.of(to_colours).copy_(window)
+            placement.of(to_clearness).copy_(beneath)
+            window.mul_(placement.of(clearness))
+        pairs = ((to, (to * beneath).sum(1, keepdim=True)) for to, beneath in zip(to_colours, to_clearness, strict=True))
+        return grad, None, *(layer for pair in pairs for layer in pair)
+
+
+def composite(canvas: Tensor, sprites: Tensor, boxes: Tensor, index: Tensor) -> Tensor:
+    """Stretch each sprite over its box and lay it on image `index` of `canvas`; later sprites are in front.
+
+    A sprite has the canvas's channels, premultiplied by opacity, and then the opacity. No pixel changes that its box
+    does not touch.
+    """
+    if not len(sprites):
+        return canvas
+    height, width = canvas.shape[2:]
+    corner, extent = np.split(boxes.cpu().numpy(), 2, axis=1)
+    first = np.floor(corner * (width, height)).clip(0, (width - 1, height - 1)).astype(int)
+    spans = np.ceil((corner + extent) * (width, height)).clip(first + 1, (width, height)).astype(int) - first
+
+    # Sprites of a similar size are resized together, so that one large box does not make all the others costly.
+    # A stack's shape does not depend on who is in it, or moving one sprite could change how another is rounded.
+    sides, stacks = np.unique(2 ** np.ceil(np.log2(spans.max(1).clip(min=32))), return_inverse=True)
+    rows = np.empty_like(stacks)
+    layers = []
+    for stack, side in enumerate(sides):
+        (members,) = np.nonzero(stacks == stack)
+        rows[members] = np.arange(len(members))
+        chosen = slice(None) if len(members) == len(sprites) else torch.from_numpy(members)
+        x, y, w, h = boxes[chosen].unbind(1)
+        xs, ys = (
+            torch.from_numpy(first[members, axis, None] + np.arange(min(side, limit))).to(boxes)
+            for axis, limit in enumerate((width, height))
+        )
+        down = paste_weights(ys, y, h, sprites.shape[2], height, antialias=True)
+        across = paste_weights(xs, x, w, sprites.shape[3], width, antialias=True)
+        colour, opacity = resample(sprites[chosen], down, across).split([canvas.shape[1], 1], dim=1)
+        layers += [colour, 1 - opacity]
+
+    table = np.column_stack([stacks, rows, index.cpu().numpy(), first[:, ::-1], spans[:, ::-1]])
+    return _Over.apply(canvas, [_Placement(*row) for row in table.tolist()], *layers)

@@ -1,0 +1,101 @@
+"""Crop and paste.
+
+Boxes are axis-aligned, so a bilinear warp is one small matrix product for each axis. That equals `grid_sample` with zero
+padding, and unlike it can be differentiated twice. Boxes are x, y, width, height in fractions of the canvas, one row for
+each object, and `index` gives the image that each belongs to. Sizes are (height, width).
+"""
+
+import torch
+from torch import Tensor
+
+
+def _positions(pixels: Tensor, start: Tensor, length: Tensor, source: int, target: int, aligned: bool) -> Tensor:
+    """Where each target pixel falls in the source, in pixels, when the target spans `start` to `start + length`."""
+    if aligned:
+        return (start[:, None] + length[:, None] * pixels / max(target - 1, 1)) * (source - 1)
+    return (start[:, None] + length[:, None] * (pixels + 0.5) / target) * source - 0.5
+
+
+def _tent(positions: Tensor, taps: Tensor, stride: Tensor | None) -> Tensor:
+    """Interpolation weights (objects, positions, taps). A `stride` above 1 widens the tent to average what it skips."""
+    distance = positions[:, :, None] - taps[..., None, :]
+    if stride is None:
+        # Half-open, so that a position exactly on a tap gets the slope that grid_sample gives it.
+        return torch.where(distance >= 0, 1 - distance, 1 + distance) * ((distance >= -1) & (distance < 1))
+    weights = (1 - distance.abs() / stride.clamp(min=1)[:, None, None]).relu()
+    return weights / weights.sum(2, keepdim=True).clamp(min=1)
+
+
+def _range(count: int, like: Tensor) -> Tensor:
+    return torch.arange(count, dtype=like.dtype, device=like.device)
+
+
+def paste_weights(
+    pixels: Tensor,
+    start: Tensor,
+    length: Tensor,
+    patch: int,
+    canvas: int,
+    *,
+    align_corners: bool = False,
+    antialias: bool = False,
+) -> Tensor:
+    """Along one axis, how much each of a patch's pixels gives to each of the canvas `pixels`."""
+    positions = _positions(pixels, -start / length, 1 / length, patch, canvas, align_corners)
+    return _tent(positions, _range(patch, start), patch / (length * canvas) if antialias else None)
+
+
+def resample(patches: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """rows · patch · columnsᵀ for every channel of every patch."""
+    count, channels, height, width = patches.shape
+    wide = patches.reshape(count, channels * height, width) @ columns.mT
+    return rows[:, None] @ wide.view(count, channels, height, columns.shape[1])
+
+
+def paste(
+    patches: Tensor, boxes: Tensor, index: Tensor, count: int, size: tuple[int, int], *, align_corners: bool = False
+) -> Tensor:
+    """Stretch each patch over its box, and sum the results into `count` canvases."""
+    x, y, width, height = boxes.unbind(1)
+    rows = paste_weights(_range(size[0], y), y, height, patches.shape[2], size[0], align_corners=align_corners)
+    columns = paste_weights(_range(size[1], x), x, width, patches.shape[3], size[1], align_corners=align_corners)
+    pasted = resample(patches, rows, columns)
+    return pasted.new_zeros(count, *pasted.shape[1:]).index_add(0, index, pasted)
+
+
+def crop(
+    images: Tensor,
+    boxes: Tensor,
+    index: Tensor,
+    size: tuple[int, int],
+    *,
+    align_corners: bool = False,
+    antialias: bool = False,
+) -> Tensor:
+    """Resample each box of `images` to `size`. With `antialias`, a large box is averaged down and not just sampled."""
+    _, channels, image_height, image_width = images.shape
+    count = len(boxes)
+    x, y, width, height = boxes.unbind(1)
+    ys = _positions(_range(size[0], y), y, height, image_height, size[0], align_corners)
+    xs = _positions(_range(size[1], x), x, width, image_width, size[1], align_corners)
+    y_stride, x_stride = height * image_height / size[0], width * image_width / size[1]
+
+    # Each box reads only a band of rows, so the cost follows the boxes' height and not the image's.
+    reach = y_stride.clamp(min=1) if antialias else 1
+    top, bottom = (ys[:, 0] - reach).floor().long(), (ys[:, -1] + reach).ceil().long()
+    band = min(int((bottom - top).max()) + 1, image_height) if count else 1
+    taps = top.clamp(0, image_height - band)[:, None] + torch.arange(band, device=top.device)
+    lines = images.transpose(1, 2).reshape(-1, channels * image_width)
+    bands = lines.index_select(0, (index[:, None] * image_height + taps).flatten())
+
+    rows = _tent(ys, taps, y_stride if antialias else None)
+    columns = _tent(xs, _range(image_width, x), x_stride if antialias else None)
+    short = rows @ bands.view(count, band, channels * image_width)
+    crops = short.view(count, size[0] * channels, image_width) @ columns.mT
+    return crops.view(count, size[0], channels, size[1]).transpose(1, 2)
+
+
+def grow(boxes: Tensor, margin: float) -> Tensor:
+    """Widen boxes on every side by `margin` times their own width and height."""
+    corner, extent = boxes.chunk(2, dim=1)
+    return torch.cat([corner - margin * extent, (1 + 2 * margin) * extent], dim=1)

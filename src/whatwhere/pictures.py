@@ -1,0 +1,63 @@
+"""Drawn pictures as people get them: PNG files that carry their scene, and sheets with the boxes marked."""
+
+import colorsys
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+
+from whatwhere.errors import WhatwhereError
+from whatwhere.files import atomic_file
+from whatwhere.scene import Scene
+
+_GAP = 4
+_PAPER = (240, 240, 240)
+
+
+def save_png(image: Image.Image, path: str | Path) -> None:
+    """Write a PNG. The scene of a drawn image goes into its text chunk `scene`, which `Image.save` would leave out."""
+    if Path(path).suffix.lower() != ".png" or Path(path).is_dir():
+        raise WhatwhereError(f"The picture is a PNG file, so {path} will not do. Give a file name that ends in .png.")
+    text = PngImagePlugin.PngInfo()
+    if "scene" in image.info:
+        text.add_text("scene", image.info["scene"])
+    with atomic_file(Path(path)) as file:
+        image.save(file, "PNG", pnginfo=text, compress_level=3)
+
+
+def enlarge(image: Image.Image, zoom: int) -> Image.Image:
+    """An RGB copy, `zoom` times as large, that shows the pixels as they are."""
+    return image.convert("RGB").resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
+
+
+def with_boxes(image: Image.Image, scene: Scene, zoom: int = 1) -> Image.Image:
+    """A copy with each object's box, in a colour that follows its label, and the label where it has room."""
+    marked = enlarge(image, zoom)
+    pen, font = ImageDraw.Draw(marked), ImageFont.load_default(11)
+    for obj in scene.objects:
+        if obj.box is None:
+            continue
+        label = obj.label or ""
+        hue = zlib.crc32(label.encode()) % 360 / 360
+        colour = tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.7, 1))
+        x, y, width, height = (value * marked.size[i % 2] for i, value in enumerate(obj.box))
+        pen.rectangle((x - 1, y - 1, x + width, y + height), outline=colour)
+        text = " ".join(label.split())
+        if text and (len(scene.objects) <= 6 or font.getlength(text) <= width):
+            corner = x, max(y - 13, 0)
+            pen.rectangle((x - 1, corner[1], x + font.getlength(text) + 1, corner[1] + 12), fill=colour)
+            pen.text(corner, text, fill="black", font=font)
+    return marked
+
+
+def sheet(rows: Sequence[Sequence[Image.Image]]) -> Image.Image:
+    """Lay images out in rows."""
+    heights = [max(image.height for image in row) + _GAP for row in rows]
+    page = Image.new("RGB", (max(sum(i.width + _GAP for i in row) for row in rows) + _GAP, sum(heights) + _GAP), _PAPER)
+    for number, row in enumerate(rows):
+        x = _GAP
+        for image in row:
+            page.paste(image, (x, _GAP + sum(heights[:number])))
+            x += image.width + _GAP
+    return page

@@ -1,0 +1,63 @@
+"""Choosing where, and in what precision, to train."""
+
+import ctypes
+import platform
+from dataclasses import dataclass
+from typing import Literal, Self, get_args
+
+import torch
+
+from whatwhere.errors import WhatwhereError
+from whatwhere.scene import suggest
+
+Precision = Literal["auto", "fp32", "bf16"]
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def _has_bf16(device: torch.device) -> bool:
+    """In hardware: emulated bf16 is many times slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities()
+    return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: Literal["fp32", "bf16"]
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
+        """By default CUDA, else MPS, else the CPU, with bf16 where the hardware has it."""
+        present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+        usable = [name for name, there in present.items() if there]
+        if device not in ("auto", *usable):
+            raise WhatwhereError(f"There is no device {device!r} here. {suggest(device, ['auto', *usable])}")
+        if precision not in get_args(Precision):
+            raise WhatwhereError(f"There is no precision {precision!r}. {suggest(precision, get_args(Precision))}")
+        chosen = torch.device(usable[0] if device == "auto" else device)
+        if precision == "bf16" and not _has_bf16(chosen):
+            raise WhatwhereError(f"This {chosen.type} device has no bf16 hardware. Use precision auto or fp32.")
+        return cls(chosen, "bf16" if precision != "fp32" and _has_bf16(chosen) else "fp32")
+
+    @property
+    def name(self) -> str:
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_name(self.device)
+        return f"CPU, {torch.get_num_threads()} threads" if self.device.type == "cpu" else "MPS"
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing large blocks back to the kernel, only to fault them in again on the next step.
+
+    This holds for the whole process, so it is for programs to call and never for the library.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)

@@ -1,0 +1,113 @@
+"""The run folder: which data and settings it belongs to, and the files in it."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from whatwhere.data.dataset import Dataset
+from whatwhere.errors import WhatwhereError
+from whatwhere.files import PARTIAL, atomic_file
+from whatwhere.models.model import MODEL_FILE
+from whatwhere.models.storage import FORMAT
+
+
+def fingerprint(data: Dataset) -> str:
+    """A hash of the images and their annotations, in order. It does not change when the folder moves."""
+    digest = hashlib.sha256()
+    for sample in data:
+        digest.update(f"{sample.digest} {sample.scene.to_json()}\n".encode())
+    return digest.hexdigest()
+
+
+class Record(BaseModel):
+    """`run.json`. A run continues only with the same preset, settings and training data."""
+
+    format_version: int = FORMAT
+    preset: str
+    config: dict[str, Any]
+    data: str
+    fingerprint: str
+    held_out: dict[str, list[tuple[str, str]]]
+    """For `val` and `test`, each image's file name and digest."""
+
+    def differences(self, other: "Record") -> list[str]:
+        if self.preset != other.preset:
+            return [f"preset {self.preset}, not {other.preset}"]
+        if self.fingerprint != other.fingerprint:
+            return [f"other images or annotations (from {self.data!r})"]
+        changed = (key for key, value in self.config.items() if value != other.config.get(key))
+        return [f"{key}={self.config[key]}, not {other.config.get(key)}" for key in changed]
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.record = folder / "run.json"
+        self.model = folder / MODEL_FILE
+        self.checkpoint = folder / "checkpoint.safetensors"
+        self.log = folder / "log.jsonl"
+        self.previews = folder / "previews"
+        self.cache = folder / "cache"
+
+    @contextmanager
+    def claimed(self, record: Record) -> Iterator[None]:
+        """Hold the folder for this run alone. Anything that belongs to another run is left untouched."""
+        if self.folder.is_file():
+            raise WhatwhereError(f"{self.folder} is a file. A run is a folder: choose another name.")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / ".lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise WhatwhereError(f"Another process is training in {self.folder}. Wait, or use a new folder.") from None
+        try:
+            self._check(record)
+            with atomic_file(self.record) as file:
+                file.write(record.model_dump_json(indent=1).encode())
+            for folder in (self.folder, self.previews, self.cache):
+                for leftover in folder.glob(f".*{PARTIAL}"):
+                    leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def _check(self, record: Record) -> None:
+        remedy = "Train into a new folder."
+        if not self.record.exists():
+            for path in (self.model, self.checkpoint, self.log, self.previews, self.cache):
+                if path.exists():
+                    raise WhatwhereError(f"{self.folder} is not a run, and training would overwrite {path}. {remedy}")
+            return
+        try:
+            stored = Record.model_validate_json(self.record.read_bytes())
+        except ValidationError:
+            raise WhatwhereError(f"{self.record} is damaged, or was not written by whatwhere. {remedy}") from None
+        if not self.checkpoint.exists():
+            if self.model.exists():
+                raise WhatwhereError(f"{self.folder} has a model but no checkpoint to continue from. {remedy}")
+        elif differences := stored.differences(record):
+            raise WhatwhereError(
+                f"{self.folder} holds a run with {'; '.join(differences)}. "
+                "To continue it, use its data and settings. Otherwise, train into a new folder."
+            )
+
+    def rewind_log(self, step: int) -> None:
+        """Drop the rows that a killed run wrote after its last checkpoint, which has a row of its own."""
+        lines = self.log.read_bytes().splitlines(keepends=True) if self.log.exists() else []
+        with atomic_file(self.log) as file:
+            for line in lines:
+                try:
+                    if json.loads(line)["step"] <= step:
+                        file.write(line)
+                except ValueError:  # Cut off by the kill.
+                    continue
+
+    def append_log(self, row: Mapping[str, object]) -> None:
+        with self.log.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(row) + "\n")
