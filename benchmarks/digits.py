@@ -20,7 +20,7 @@ from whatwhere.data.multi_mnist import SIZE, multi_mnist, read_mnist, scatter, t
 
 DIGITS = 5001
 """In each sample."""
-SAMPLES = 3
+SAMPLES = 5
 
 Mnist = tuple[NDArray[np.uint8], NDArray[np.uint8]]
 
@@ -46,18 +46,38 @@ def layouts(test: Mnist, count: int, scale: float = 1, rows: tuple[int, int] = (
     return scenes
 
 
-def against_real(model: Model, judge: Judge, test: Mnist) -> dict[str, float]:
-    """Each sample is drawn for the layouts of one real sample, and compared with a second real sample."""
-    rows = []
-    for sample in range(SAMPLES):
-        first, second = (list(multi_mnist(*test, DIGITS // 3, seed=2 * sample + n)) for n in (100, 101))
-        real_accuracy, real, _ = judge.read(first)
-        _, reference, _ = judge.read(second)
-        accuracy, features, stray = judge.read(drawn(model, (scene for _, scene in first), sample * DIGITS))
-        rows.append((100 * accuracy, 100 * real_accuracy, frechet(features, reference), frechet(real, reference), 100 * stray))
-    names = "read correctly, %", "real digits, %", "Fréchet distance", "between real samples", "ink outside, %"
-    figures = {name: mean(column) for name, column in zip(names, zip(*rows, strict=True), strict=True)}
-    return figures | {"ratio": figures["Fréchet distance"] / figures["between real samples"]}
+class Reference:
+    """Real samples, as the judge sees them.
+
+    MNIST's two parts were written by different people, so the distance from each is given, beside that of real training
+    digits: which is what a perfect model would score.
+    """
+
+    def __init__(self, judge: Judge, train: Mnist, test: Mnist) -> None:
+        def samples(part: Mnist, seed: int) -> list[list[tuple[Image.Image, Scene]]]:
+            return [list(multi_mnist(*part, DIGITS // 3, seed=seed + n)) for n in range(SAMPLES)]
+
+        self._judge, self._unseen = judge, samples(test, 100)
+        self._parts = {
+            "training": [judge.read(sample)[1] for sample in samples(train, 200)],
+            "test": [judge.read(sample)[1] for sample in samples(test, 300)],
+        }
+        self.real = {
+            "real test digits": self.score(self._unseen),
+            "real training digits": self.score(samples(train, 400)),
+        }
+
+    def score(self, samples: Iterable[Iterable[tuple[Image.Image, Scene]]]) -> dict[str, float]:
+        accuracies, features, strays = zip(*map(self._judge.read, samples), strict=True)
+        distances = {f"distance from {name}": mean(map(frechet, features, part)) for name, part in self._parts.items()}
+        return {"read correctly, %": 100 * mean(accuracies), **distances, "ink outside, %": 100 * mean(strays)}
+
+    def score_model(self, model: Model) -> dict[str, float]:
+        return self.score(drawn(model, (s for _, s in sample), n * DIGITS) for n, sample in enumerate(self._unseen))
+
+
+def report(name: str, figures: dict[str, float]) -> None:
+    print(name, *(f"{key}: {value:.2f}" for key, value in figures.items()), sep=" | ")
 
 
 def main() -> None:
@@ -69,6 +89,9 @@ def main() -> None:
     parser.add_argument("--bottom-half", action="store_true", help="also digits in the bottom half only")
     args = parser.parse_args()
     judge, test = Judge(args.mnist, args.judge), read_mnist(args.mnist, "test")
+    reference = Reference(judge, read_mnist(args.mnist), test)
+    for name, figures in reference.real.items():
+        report(name, figures)
 
     cases = {}
     if args.bottom_half:
@@ -78,7 +101,7 @@ def main() -> None:
         cases |= {f"boxes at {scale}x": layouts(test, count, scale) for scale, count in ((0.7, 3), (1.4, 2), (2, 1))}
     for name in args.models:
         model = whatwhere.load(name)
-        print(name, *(f"{key}: {value:.2f}" for key, value in against_real(model, judge, test).items()), sep=" | ")
+        report(name, reference.score_model(model))
         for case, scenes in cases.items():
             accuracy, _, stray = judge.read(drawn(model, scenes))
             print(f"  {case}: {accuracy:.2%} read correctly, {stray:.2%} of the ink outside")

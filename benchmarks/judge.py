@@ -22,7 +22,9 @@ def centred(digit: NDArray[np.uint8]) -> NDArray[np.uint8]:
     scale = 20 / max(digit.shape)
     width, height = (max(round(side * scale), 1) for side in digit.shape[::-1])
     canvas = Image.new("L", (28, 28))
-    canvas.paste(Image.fromarray(digit).resize((width, height), Image.Resampling.BILINEAR), (14 - width // 2, 14 - height // 2))
+    canvas.paste(
+        Image.fromarray(digit).resize((width, height), Image.Resampling.BILINEAR), (14 - width // 2, 14 - height // 2)
+    )
     return np.asarray(canvas)
 
 

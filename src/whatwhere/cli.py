@@ -34,7 +34,9 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
 ) -> None:
     pass
 
@@ -50,10 +52,14 @@ def demo(out: Annotated[Path, Option("--out", "-o", help="The PNG to write.")] =
 def draw(
     model: ModelName,
     out: Annotated[Path, Option("--out", "-o", help="The PNG to write, or a new folder for a .jsonl.")],
-    scenes: Annotated[Path | None, Argument(metavar="[SCENES]", help="A .json (one scene) or .jsonl (one a line).")] = None,
+    scenes: Annotated[
+        Path | None, Argument(metavar="[SCENES]", help="A .json (one scene) or .jsonl (one a line).")
+    ] = None,
     objects: Annotated[
         list[str] | None,
-        Option("--object", metavar="LABEL@x,y,w,h", help="An object, in fractions of the image. Later ones are in front."),
+        Option(
+            "--object", metavar="LABEL@x,y,w,h", help="An object, in fractions of the image. Later ones are in front."
+        ),
     ] = None,
     caption: Annotated[str | None, Option(help="The caption, for a model that was trained with them.")] = None,
     seed: Annotated[int | None, Option(help="The scene's seed. In a .jsonl it counts up line by line.")] = None,
@@ -67,14 +73,18 @@ def draw(
 
 @app.command()
 def train(
-    data: Annotated[list[Path], Argument(metavar="DATA...", help="COCO, Pascal VOC or YOLO folders or annotation files.")],
+    data: Annotated[
+        list[Path], Argument(metavar="DATA...", help="COCO, Pascal VOC or YOLO folders or annotation files.")
+    ],
     out: Annotated[Path, Option("--out", "-o", help="The run folder. The same command again resumes it.")],
     preset: Annotated[str, Option(help="The kind of model.")] = "compact",
     minutes: Annotated[float | None, Option(help="How long to train in all. [default: 10]")] = None,
     steps: Annotated[int | None, Option(help="How many steps to train in all, in place of --minutes.")] = None,
     batch_size: Annotated[int | None, Option(help="Images in a step. [default: from the data]")] = None,
     size: Annotated[int | None, Option(help="The longer side, 64 to 512. [default: the data's, up to 256]")] = None,
-    precision: Annotated[str, Option(metavar="auto|fp32|bf16", help="auto takes bf16 if the hardware has it.")] = "auto",
+    precision: Annotated[
+        str, Option(metavar="auto|fp32|bf16", help="auto takes bf16 if the hardware has it.")
+    ] = "auto",
     device: Annotated[str, Option(metavar="auto|cuda|mps|cpu", help="auto takes the first that is there.")] = "auto",
     seed: Annotated[int | None, Option(help="Fixes the first weights and the order of images. [default: 0]")] = None,
     settings: Annotated[

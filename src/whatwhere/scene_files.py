@@ -27,7 +27,7 @@ def _parse(text: str, place: str) -> dict[str, Any]:
         raise WhatwhereError(f"{place} is not valid JSON: {error}.") from None
     if not isinstance(scene, dict):
         raise WhatwhereError(
-            f'{place} is not a scene, which looks like {{"objects": [...]}}. For several, put one a line in a .jsonl file.'
+            f'{place} is not a scene, which looks like {{"objects": [...]}}. Several go in a .jsonl, one a line.'
         )
     return scene
 

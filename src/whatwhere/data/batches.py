@@ -16,6 +16,8 @@ from whatwhere.data.cache import ImageCache
 from whatwhere.data.dataset import Dataset
 from whatwhere.data.spec import DataSpec
 
+_LEAST_BOX = np.array([0, 0, 1e-5, 1e-5], np.float32)  # Warps divide by the width and height.
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -31,6 +33,7 @@ class Layout:
     def of(cls, counts: Sequence[int], labels: NDArray[np.int64], boxes: NDArray[np.float32]) -> Self:
         """A layout with `counts[i]` objects in image i."""
         index = np.repeat(np.arange(len(counts), dtype=np.int64), counts)
+        boxes = np.maximum(boxes, _LEAST_BOX)
         return cls(len(counts), torch.from_numpy(index), torch.from_numpy(labels), torch.from_numpy(boxes))
 
     def take(self, objects: Tensor | slice) -> "Layout":
@@ -54,7 +57,7 @@ def _shuffle(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
 
 
 class Batches:
-    """The training images. The batch for a step is a pure function of the seed and the step, so resuming needs no state."""
+    """The training images. A batch is a pure function of the seed and the step, so resuming needs no state."""
 
     def __init__(
         self,

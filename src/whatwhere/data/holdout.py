@@ -12,9 +12,9 @@ MOST_HELD_OUT = 1000
 def with_splits(data: Dataset) -> Dataset:
     """Give every sample a split.
 
-    The user's splits are kept, and images in none of them are trained on. Data with no split, or a lone one, has a tenth
-    held out as `val`. That choice follows from the files' contents, so it is the same on every machine and in every run.
-    A copy of a held-out file is never trained on.
+    The user's splits are kept, and images in none of them are trained on. Data with no split, or a lone one, has a
+    tenth held out as `val`. That choice follows from the files' contents, so it is the same on every machine and in
+    every run. A copy of a held-out file is never trained on.
     """
     if len({sample.split for sample in data}) > 1:
         held_out = {s.digest: s.split for s in data if s.split in ("val", "test")}

@@ -84,7 +84,7 @@ def read_mnist(folder: str | Path | None = None, part: str = "train") -> tuple[N
 
 def trim(digit: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """The smallest rectangle that holds all the ink."""
-    (rows,), (columns,) = digit.any(1).nonzero(), digit.any(0).nonzero()
+    rows, columns = np.flatnonzero(digit.any(1)), np.flatnonzero(digit.any(0))
     return digit[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] if len(rows) else digit
 
 
@@ -97,7 +97,9 @@ def scatter(
     """
     corners = np.zeros_like(sizes)
     for i, (size, (top, bottom)) in enumerate(zip(sizes, rows, strict=True)):
-        options = (rng.random((tries, 1, 2)) * (np.array([SIZE, bottom - top]) - size + 1)).astype(int) + np.array([0, top])
+        options = (rng.random((tries, 1, 2)) * (np.array([SIZE, bottom - top]) - size + 1)).astype(int) + np.array(
+            [0, top]
+        )
         free = ((options + size <= corners[:i]) | (options >= corners[:i] + sizes[:i])).any(2).all(1)
         if not free.any():
             return None

@@ -15,7 +15,12 @@ def info(model: str | Path | Model) -> dict[str, Any]:
         config, spec = PRESETS[model]
         with torch.random.fork_rng(devices=[]):
             parameters = config.recipe(spec, [1] * len(spec.labels)).parameter_counts()
-        return {"preset": model, **spec.model_dump(mode="json"), "parameters": parameters, "config": config.model_dump()}
+        return {
+            "preset": model,
+            **spec.model_dump(mode="json"),
+            "parameters": parameters,
+            "config": config.model_dump(),
+        }
     header = (model if isinstance(model, Model) else load(model)).header
     return {
         "preset": header.preset,

@@ -30,17 +30,17 @@ class Budget(NamedTuple):
 class Config(Strict, ABC):
     """The settings that every family has. `--set` reaches each field; `None` is chosen from the data by `fitted`."""
 
-    size: int | None = Field(None, ge=MIN_SIZE, le=MAX_SIZE)
+    size: int | None = Field(default=None, ge=MIN_SIZE, le=MAX_SIZE)
     """The longer side of the picture, in pixels."""
-    batch_size: int | None = Field(None, ge=1, le=4096)
+    batch_size: int | None = Field(default=None, ge=1, le=4096)
     """Images in one step."""
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """Fixes the first weights, the order of the images and the training noise."""
     flip: bool = False
     """Mirror half of the images. Leave it off where left and right matter, as in writing."""
-    zoom: float = Field(1, ge=1, le=2)
+    zoom: float = Field(default=1, ge=1, le=2)
     """Enlarge the images by this factor, and train on random cuts of them."""
-    ema: float = Field(0.999, ge=0, lt=1)
+    ema: float = Field(default=0.999, ge=0, lt=1)
     """The highest decay of the running average of the generator's weights, which is what is saved."""
 
     @abstractmethod
@@ -105,6 +105,9 @@ class Recipe(nn.Module, ABC):
     @abstractmethod
     def rate(self, step: int, spent: float) -> float:
         """The factor on every learning rate, when the share `spent` of the budget is used."""
+
+    def prepare(self, batches: Batches) -> None:
+        """Measure, before the first step, whatever the losses need to know about the data."""
 
     def finish(self, generator: Generator, batches: Batches, thorough: bool) -> None:
         """Fit whatever is not learned by gradient into `generator`, the averaged copy, before it is saved.

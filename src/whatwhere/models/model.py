@@ -116,7 +116,6 @@ class Model:
         write_tensors(Path(path), "model", self.header, self.generator.state_dict())
 
     @torch.inference_mode()
-    @torch.autocast("cpu", enabled=False)
     def _draw(self, scenes: list[Scene]) -> list[Image.Image]:
         objects = [obj for scene in scenes for obj in scene.objects]
         layout = Layout.of(
@@ -125,7 +124,8 @@ class Model:
             np.array([obj.box for obj in objects], np.float32).reshape(-1, 4),
         )
         scene_seeds = np.array([scene.seed for scene in scenes], np.uint64)
-        drawn = self.generator.draw(layout, scene_seeds, np.array([obj.seed for obj in objects], np.uint64))
+        with torch.autocast("cpu", enabled=False):
+            drawn = self.generator.draw(layout, scene_seeds, np.array([obj.seed for obj in objects], np.uint64))
         pixels = (drawn * 127.5 + 128).clamp(0, 255).byte().permute(0, 2, 3, 1).squeeze(3).contiguous().numpy()
         images = [Image.fromarray(array) for array in pixels]
         for image, scene in zip(images, scenes, strict=True):

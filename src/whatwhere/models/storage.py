@@ -45,7 +45,9 @@ def read_tensors(path: Path, kind: str, header: type[Header], remedy: str) -> tu
             if metadata.get("whatwhere") != kind:
                 raise WhatwhereError(f"{path} is not a whatwhere {kind} file. {remedy}")
             if (version := metadata.get("format_version")) != str(FORMAT):
-                raise WhatwhereError(f"{path} has format {version}, and this release reads {FORMAT}. Upgrade whatwhere.")
+                raise WhatwhereError(
+                    f"{path} has format {version}, and this release reads {FORMAT}. Upgrade whatwhere."
+                )
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if metadata.get("sha256") != _checksum(tensors, metadata.get("header", "")):
             raise WhatwhereError(f"{path} is damaged: its contents do not match its checksum. {remedy}")

@@ -58,7 +58,9 @@ class _Over(torch.autograd.Function):
             placement.of(to_colours).copy_(window)
             placement.of(to_clearness).copy_(beneath)
             window.mul_(placement.of(clearness))
-        pairs = ((to, (to * beneath).sum(1, keepdim=True)) for to, beneath in zip(to_colours, to_clearness, strict=True))
+        pairs = (
+            (to, (to * beneath).sum(1, keepdim=True)) for to, beneath in zip(to_colours, to_clearness, strict=True)
+        )
         return grad, None, *(layer for pair in pairs for layer in pair)
 
 

@@ -1,7 +1,7 @@
 """Crop and paste.
 
-Boxes are axis-aligned, so a bilinear warp is one small matrix product for each axis. That equals `grid_sample` with zero
-padding, and unlike it can be differentiated twice. Boxes are x, y, width, height in fractions of the canvas, one row for
+Boxes are axis-aligned, so a bilinear warp is one small matrix product for each axis. That equals `grid_sample` with
+zero padding, and can be differentiated twice. Boxes are x, y, width, height in fractions of the canvas, one row for
 each object, and `index` gives the image that each belongs to. Sizes are (height, width).
 """
 
@@ -42,7 +42,8 @@ def paste_weights(
 ) -> Tensor:
     """Along one axis, how much each of a patch's pixels gives to each of the canvas `pixels`."""
     positions = _positions(pixels, -start / length, 1 / length, patch, canvas, align_corners)
-    return _tent(positions, _range(patch, start), patch / (length * canvas) if antialias else None)
+    # The tent spans one canvas pixel. A wider one would make sharp edges impossible for any patch.
+    return _tent(positions, _range(patch, start), 0.5 * patch / (length * canvas) if antialias else None)
 
 
 def resample(patches: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

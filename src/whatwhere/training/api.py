@@ -64,8 +64,8 @@ def train(
 ) -> Model:
     """Train on the training split of `data`, in the run folder `out`, and return the model.
 
-    The same call again resumes, and a larger budget (`minutes` or `steps`) continues the run. `settings` reaches any field
-    of the preset's configuration. `credit` and `terms` describe the data, and are stored in the model file.
+    The same call again resumes, and a larger budget (`minutes` or `steps`) continues the run. `settings` reaches any
+    field of the preset's configuration. `credit` and `terms` describe the data, and are stored in the model file.
     """
     budget = _budget(minutes, steps)
     options = {"batch_size": batch_size, "size": size, "seed": seed}
@@ -88,7 +88,11 @@ def train(
     run = Run(Path(out))
     held_out = {split: [(s.path.name, s.digest) for s in select(everything, split)] for split in ("val", "test")}
     record = Record(
-        preset=preset, config=config.model_dump(), data=training.name, fingerprint=fingerprint(training), held_out=held_out
+        preset=preset,
+        config=config.model_dump(),
+        data=training.name,
+        fingerprint=fingerprint(training),
+        held_out=held_out,
     )
     with run.claimed(record):
         with reporter.bar(plain_lines=False) as show:

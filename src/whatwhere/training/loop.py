@@ -61,6 +61,8 @@ class Trainer:
         """Continue the run until the budget is spent."""
         if self.run.checkpoint.exists():
             self.state.restore(self.run.checkpoint)
+        else:
+            self.state.recipe.prepare(self.batches)
         position = self.state.position
         self.run.rewind_log(position.step)
         if budget.spent(position.step, position.seconds) >= 1:

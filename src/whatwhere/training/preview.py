@@ -15,7 +15,10 @@ class Preview:
         self._zoom = max(192 // max(size), 1)
         samples = [data[i * len(data) // columns] for i in range(columns)] if len(data) > columns else list(data)
         self._scenes = [
-            Scene(seed=seed, objects=[o.model_copy(update={"caption": None}) for o in s.scene.objects if o.label in labels])
+            Scene(
+                seed=seed,
+                objects=[o.model_copy(update={"caption": None}) for o in s.scene.objects if o.label in labels],
+            )
             for seed, s in enumerate(samples)
         ]
         self._real = [with_boxes(s.image.resize(size, Image.Resampling.LANCZOS), s.scene, self._zoom) for s in samples]

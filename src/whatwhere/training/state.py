@@ -56,7 +56,7 @@ class State:
             group["lr"] = rate * factor
         self._rng.manual_seed(int(np.random.SeedSequence([self._config.seed, 3, position.step]).generate_state(1)[0]))
 
-        losses = {}
+        losses: dict[str, Tensor] = {}
         updates = self.phases[position.phase].step(batch, self._rng)
         while True:
             with self._hardware.autocast():

@@ -1,5 +1,6 @@
 """The settings of `compact`."""
 
+import math
 import statistics
 from typing import Self
 
@@ -14,31 +15,48 @@ from whatwhere.models.family import Budget, Config
 _OBJECTS_PER_STEP = 64
 _PIXELS_PER_STEP = 300_000
 
+_FEW, _MANY = 2_000, 100_000
+_BY_AMOUNT = {
+    "object_noise": (1.0, 0.6),
+    "box_noise": (0.15, 0.0),
+    "variety": (0.0, 0.75),
+    "adversarial": (0.02, 0.06),
+    "matching": (0.5, 1.4),
+}
+"""Defaults for sets of few and of many objects. A small set needs more noise and a gentler discriminator, or the
+networks learn its objects by heart and draw speckles in between."""
+
 
 class CompactConfig(Config):
-    width: float = Field(1, ge=0.25, le=4)
+    width: float = Field(default=1, ge=0.25, le=4)
     """A factor on the number of channels in every network."""
     frame: int | None = None
     """The side, in pixels, of the square in which an object is drawn before it is stretched over its box."""
-    margin: float = Field(0.1, ge=0.05, le=0.5)
+    margin: float = Field(default=0.1, ge=0.05, le=0.5)
     """How far an object, with its shadow, may reach past each side of its box, as a share of the box."""
-    object_code: int = Field(32, ge=2, le=128)
+    object_code: int = Field(default=32, ge=2, le=128)
     """How many numbers describe an object's look."""
-    scene_code: int = Field(8, ge=2, le=128)
+    scene_code: int = Field(default=8, ge=2, le=128)
     """How many numbers describe the background."""
-    object_noise: float = Field(0.25, ge=0, le=2)
+    object_noise: float | None = Field(default=None, ge=0, le=2)
     """The noise added to object codes in training. More gives smoother and more typical objects."""
-    scene_noise: float = Field(0.1, ge=0, le=2)
-    """The same for scene codes."""
-    learning_rate: float = Field(2e-3, gt=0, allow_inf_nan=False)
-    opacity_cost: float = Field(0.02, ge=0, le=10)
+    variety: float | None = Field(default=None, ge=0, le=2)
+    """The noise added to object codes when drawing. More gives more varied objects, and more odd ones."""
+    scene_noise: float = Field(default=0.9, ge=0, le=2)
+    """The same for scene codes. With much less, backgrounds are learned by heart, as smears of unlabelled things."""
+    box_noise: float | None = Field(default=None, ge=0, le=2)
+    """The same for the description of a box. Without it, objects can be learned by heart from their boxes."""
+    learning_rate: float = Field(default=2e-3, gt=0, allow_inf_nan=False)
+    opacity_cost: float = Field(default=0.2, ge=0, le=10)
     """The loss for covering the background, which keeps an object clear wherever it has nothing to show."""
-    clutter_cost: float = Field(2, ge=0, le=100)
+    clutter_cost: float = Field(default=2, ge=0, le=100)
     """The further loss for covering the rim of a box where unlabelled things lie just outside it."""
-    sharpen_from: float = Field(0.5, ge=0, le=1)
+    sharpen_from: float = Field(default=0.3, ge=0, le=1)
     """The share of the budget after which the discriminator joins in."""
-    adversarial: float = Field(0.02, ge=0, le=10)
+    adversarial: float | None = Field(default=None, ge=0, le=10)
     """The weight of the discriminator's verdict in the generator's loss."""
+    matching: float | None = Field(default=None, ge=0, le=100)
+    """The weight of the distance between a real object and its rebuilt copy, in the discriminator's features."""
 
     @field_validator("frame")
     @classmethod
@@ -51,12 +69,14 @@ class CompactConfig(Config):
         width, height = spec.size
         sides = [max(o.box[2] * width, o.box[3] * height) for s in data for o in s.scene.objects if o.box]
         batch_size = min(_OBJECTS_PER_STEP * len(data) / len(sides), _PIXELS_PER_STEP / (width * height), 32)
+        amount = min(max(math.log(len(sides) / _FEW, _MANY / _FEW), 0), 1)
         chosen = {
             "size": max(spec.size),
-            "batch_size": self.batch_size or max(round(batch_size), 2),
-            "frame": self.frame or (32 if statistics.median(sides) <= 32 else 64),
+            "batch_size": max(round(batch_size), 2),
+            "frame": 32 if statistics.median(sides) <= 32 else 64,
+            **{name: round(few + amount * (many - few), 3) for name, (few, many) in _BY_AMOUNT.items()},
         }
-        return self.model_copy(update=chosen)
+        return self.model_copy(update={name: value for name, value in chosen.items() if getattr(self, name) is None})
 
     def budget(self, images: int) -> Budget:
         return Budget(seconds=600)

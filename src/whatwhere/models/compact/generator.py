@@ -4,7 +4,7 @@ Neither sees the other's layout, so an object changes no pixel outside its frame
 """
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,9 +25,19 @@ GEOMETRY = 8
 """How many numbers describe a box."""
 LABEL_SIZE = 32
 _SPRITE_VALUES = 2**24  # When drawing, objects go in chunks of about this many values, to bound memory.
+_SCENERY_GAIN = 10  # Each of these weights serves one place only, and has to learn faster than the shared ones.
+_LOGIT_LIMIT = 8  # Opacity is then within 0.1/255 of 0 or 1, and still has a gradient.
+
+
+class Sprites(NamedTuple):
+    """Objects in their own frames."""
+
+    colour: Tensor
+    opacity: Tensor
 
 
 class CompactGenerator(Generator):
+    radius: Tensor
     blob: Tensor
     fade: Tensor
     canvas: Tensor
@@ -37,7 +47,7 @@ class CompactGenerator(Generator):
         super().__init__()
         width, height = spec.size
         self.frame, self.margin, self.channels = config.frame or 32, config.margin, spec.channels
-        labels = len(spec.labels)
+        labels, scene_code = len(spec.labels), config.scene_code + spec.channels
 
         channels = widen([64, 64, 48, 32][-3 if max(spec.size) <= 64 else 0 :], config.width)
         self.background = Decoder(config.scene_code, 32, channels, spec.channels, (height, width), cell=4)
@@ -46,13 +56,13 @@ class CompactGenerator(Generator):
         """What all backgrounds share at each place, such as the board under a fixed camera."""
 
         channels = widen([96, 64, 32, 16, 16][: int(math.log2(self.frame)) - 2], config.width)
-        inputs = LABEL_SIZE + config.object_code + GEOMETRY + config.scene_code
+        inputs = LABEL_SIZE + config.object_code + GEOMETRY + scene_code
         self.label = nn.Embedding(labels, LABEL_SIZE)
         self.object = Decoder(inputs, 192, channels, spec.channels + 1, (self.frame, self.frame), cell=2)
 
-        self.scene_prior = CodePrior(1, 0, config.scene_code, components=32)
+        self.scene_prior = CodePrior(1, 0, scene_code, components=16)
         self.object_prior = CodePrior(
-            labels, GEOMETRY + config.scene_code, config.object_code, components=min(max(160 // labels, 1), 16)
+            labels, GEOMETRY + scene_code, config.object_code, components=min(max(240 // labels, 1), 16)
         )
         self.register_buffer("geometry_range", torch.tensor([-10.0, 10.0])[None, :, None].repeat(labels, 1, GEOMETRY))
 
@@ -60,7 +70,8 @@ class CompactGenerator(Generator):
         reach = ((torch.arange(self.frame) + 0.5) / self.frame * 2 - 1).abs() * (1 + 2 * self.margin)
         fade = ((reach.max() - reach) / (reach.max() - 1)).clamp(0, 1)
         self.register_buffer("fade", fade[:, None] * fade, persistent=False)
-        self.register_buffer("blob", 3 * (0.9 - reach[:, None].hypot(reach)), persistent=False)
+        self.register_buffer("radius", reach[:, None].hypot(reach), persistent=False)
+        self.register_buffer("blob", 3 * (0.9 - self.radius) / _LOGIT_LIMIT, persistent=False)
         self.register_buffer("canvas", torch.tensor([width, height], dtype=torch.float32), persistent=False)
 
     def geometry(self, boxes: Tensor) -> Tensor:
@@ -71,18 +82,28 @@ class CompactGenerator(Generator):
         size, shape = logs.amax(1, keepdim=True) - math.log(self.frame), logs.diff()
         return torch.cat([2 * size, 2 * shape, 2 * corner + extent - 1, (1.5 - gaps).clamp(0, 1)], dim=1)
 
-    def backgrounds(self, scene_codes: Tensor) -> Tensor:
-        return saturate(self.background(scene_codes, self.scenery.permute(0, 3, 1, 2)))
+    def split_scene(self, scene_codes: Tensor) -> tuple[Tensor, Tensor]:
+        """The setting, from which the background is decoded, and a tint that is simply added to it."""
+        return scene_codes[:, : -self.channels], scene_codes[:, -self.channels :]
 
-    def sprites(self, labels: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
-        """Each object in its frame: colour times opacity, and then opacity, which fades to zero at the frame's edge."""
+    def backgrounds(self, scene_codes: Tensor) -> Tensor:
+        setting, tint = self.split_scene(scene_codes)
+        decoded = self.background(setting, _SCENERY_GAIN * self.scenery.permute(0, 3, 1, 2))
+        return saturate(decoded.add(tint[:, :, None, None], alpha=0.1))
+
+    def sprites(self, labels: Tensor, conditions: Tensor, codes: Tensor) -> Sprites:
+        """Opacity starts out as a blob in the middle, and always fades to zero at the frame's edge."""
         decoded = self.object(torch.cat([self.label(labels), conditions, codes], dim=1))
         colour, logit = decoded.split([self.channels, 1], dim=1)
-        opacity = torch.add(self.blob, logit, alpha=2).sigmoid() * self.fade
-        return torch.cat([saturate(colour) * opacity, opacity], dim=1)
+        opacity = (_LOGIT_LIMIT * saturate(self.blob.add(logit, alpha=2 / _LOGIT_LIMIT))).sigmoid() * self.fade
+        return Sprites(saturate(colour), opacity)
 
     def frames(self, boxes: Tensor) -> Tensor:
         return grow(boxes, self.margin)
+
+    def lay(self, images: Tensor, sprites: Sprites, layout: Layout) -> Tensor:
+        layers = torch.cat([sprites.colour * sprites.opacity, sprites.opacity], dim=1)
+        return composite(images, layers, self.frames(layout.boxes), layout.index)
 
     def draw(self, layout: Layout, scene_seeds: Seeds, object_seeds: Seeds) -> Tensor:
         group = layout.labels.new_zeros(layout.count)
@@ -92,9 +113,8 @@ class CompactGenerator(Generator):
         for start in range(0, len(object_seeds), chunk):
             some = layout.take(slice(start, start + chunk))
             # A box unlike any seen with its label is drawn as the nearest that was, and stretched to fit.
-            boxes = torch.cat([some.boxes[:, :2], some.boxes[:, 2:].clamp(min=1e-5)], dim=1)
-            geometry = self.geometry(boxes).clamp(*self.geometry_range[some.labels].unbind(1))
+            geometry = self.geometry(some.boxes).clamp(*self.geometry_range[some.labels].unbind(1))
             conditions = torch.cat([geometry, scene_codes[some.index]], dim=1)
             codes = self.object_prior(some.labels, conditions, object_seeds[start : start + chunk])
-            images = composite(images, self.sprites(some.labels, conditions, codes), self.frames(boxes), some.index)
+            images = self.lay(images, self.sprites(some.labels, conditions, codes), some)
         return images

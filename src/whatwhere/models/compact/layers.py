@@ -35,15 +35,15 @@ class _Saturate(torch.autograd.Function):
 
 
 def saturate(values: Tensor) -> Tensor:
-    """Clamp to [-1, 1], so that pure black and white are exact, but pass the gradients that lead back into the range."""
+    """Clamp to [-1, 1], so that pure black and white are exact, but pass gradients that lead back into the range."""
     return _Saturate.apply(values) if values.requires_grad else values.clamp(-1, 1)
 
 
 class Decoder(nn.Module):
     """A vector to a picture of `size` (height, width).
 
-    An MLP makes a coarse grid, each further entry of `channels` doubles it, and the head gives each cell `cell` x `cell`
-    pixels. Every enlargement starts out bilinear, which keeps checkerboards away.
+    An MLP makes a coarse grid, each further entry of `channels` doubles it, and the head gives each cell a square of
+    `cell` pixels. Every enlargement starts out bilinear, which keeps checkerboards away.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class Decoder(nn.Module):
                 up.get_parameter("weight").copy_(torch.randn(a, b, 1, 1) * math.sqrt(2 / a) * _bilinear(2))
             self.head.weight.zero_()
             self.head.get_parameter("bias").zero_()
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, vectors: Tensor, detail: Tensor | None = None) -> Tensor:
         """`detail` is added to the finest grid."""
@@ -79,7 +79,7 @@ class Decoder(nn.Module):
 
 
 def downsampler(inputs: int, channels: list[int], side: int, outputs: int) -> nn.Sequential:
-    """A square picture to a vector: the convolutions take it down to 4x4, the first in as large a stride as that needs."""
+    """A square picture to a vector: convolutions take it down to 4x4, the first with whatever stride that needs."""
     stride = side // 2 ** (len(channels) + 1)
     layers: list[nn.Module] = [nn.Conv2d(inputs, channels[0], stride + 2, stride, 1), nn.LeakyReLU(SLOPE)]
     for a, b in itertools.pairwise(channels):
@@ -88,4 +88,4 @@ def downsampler(inputs: int, channels: list[int], side: int, outputs: int) -> nn
     for weight in network.parameters():
         if weight.ndim > 1:
             nn.init.kaiming_normal_(weight, SLOPE)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)

@@ -7,32 +7,19 @@ from torch.nn import functional as F
 from whatwhere.nn.noise import Seeds, seeded_noise
 
 _RIDGE = 10.0  # In samples: how much evidence it takes before the conditions shift a code.
-_ROUNDS = 12
+_PER_COMPONENT = 12  # A component stands for at least this many codes, on average.
+_ROUNDS = 10
 
 
-def fit_mixture(points: Tensor, components: int, floor: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Weights, means and covariances of a Gaussian mixture, by k-means++ and expectation maximisation.
-
-    `floor` is the smallest spread that counts when points are shared out; it is not part of the covariances returned.
-    """
-    rng = torch.Generator().manual_seed(0)
-    count, size = points.shape
-    distances = torch.full((count, 1), 1e6)
-    for _ in range(components):
-        centre = points[torch.multinomial(distances.amin(1) + 1e-12, 1, generator=rng)]
-        distances = torch.cat([distances, (points - centre).square().sum(1, keepdim=True)], dim=1)
-    shares = F.one_hot(distances[:, 1:].argmin(1), components).T.float()
-    for remaining in reversed(range(_ROUNDS)):
-        mass = shares.sum(1).clamp(min=1e-6)
-        means = shares @ points / mass[:, None]
-        centred = points - means[:, None]
-        covariances = (centred * shares[:, :, None]).mT @ centred / mass[:, None, None]
-        if remaining:
-            root = torch.linalg.cholesky(covariances + floor**2 * torch.eye(size))
-            whitened = centred @ torch.linalg.inv(root).mT
-            volume = root.diagonal(dim1=1, dim2=2).log().sum(1)
-            shares = F.threshold(((mass.log() - volume)[:, None] - whitened.square().sum(2) / 2).softmax(0), 1e-6, 0)
-    return mass / mass.sum(), means, covariances
+def fit_mixture(points: Tensor, components: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Weights, means and covariances of a Gaussian mixture with one component for each cluster of k-means."""
+    means = points[torch.randperm(len(points), generator=torch.Generator().manual_seed(0))[:components]]
+    for _ in range(_ROUNDS):
+        members = F.one_hot(torch.cdist(points, means).argmin(1), components).T.float()
+        mass = members.sum(1).clamp(min=1e-9)
+        means = members @ points / mass[:, None]
+    centred = points - means[:, None]
+    return mass / mass.sum(), means, (centred * members[:, :, None]).mT @ centred / mass[:, None, None]
 
 
 class CodePrior(nn.Module):
@@ -59,8 +46,8 @@ class CodePrior(nn.Module):
         spread = normal[:, None] @ self.roots[groups, components]
         return self.means[groups, components] + spread.baddbmm(conditions[:, None], self.slopes[groups])[:, 0]
 
-    def fit(self, groups: Tensor, conditions: Tensor, codes: Tensor, noise: float, per_component: int) -> None:
-        """Fit to `codes`, which had `noise` added in training, with a component for every `per_component` of them."""
+    def fit(self, groups: Tensor, conditions: Tensor, codes: Tensor, noise: float) -> None:
+        """Fit to `codes`, and widen the result by Gaussian `noise`."""
         groups, conditions, codes = groups.cpu(), conditions.cpu(), codes.cpu()
         for group in groups.unique().tolist():
             given, wanted = conditions[groups == group], codes[groups == group]
@@ -68,12 +55,12 @@ class CodePrior(nn.Module):
             scale = centred.square().mean(0).sqrt().clamp(min=0.05)
             gram = centred.T @ centred + _RIDGE * scale.square().diag()
             slopes = torch.linalg.solve(gram, centred.T @ (wanted - wanted.mean(0)))
-            used = min(max(len(wanted) // per_component, 1), self.means.shape[1])
-            weights, means, covariances = fit_mixture(wanted - given @ slopes, used, max(noise, 0.05))
+            used = min(max(len(wanted) // _PER_COMPONENT, 1), self.means.shape[1])
+            weights, means, covariances = fit_mixture(wanted - given @ slopes, used)
             # The symmetric root changes smoothly with the data, so a seed keeps its look from preview to preview.
             values, vectors = torch.linalg.eigh(covariances)
             self.slopes[group] = slopes
             self.thresholds[group] = 1
             self.thresholds[group, : used - 1] = weights.cumsum(0)[:-1]
             self.means[group, :used] = means
-            self.roots[group, :used] = vectors * values.relu().sqrt()[:, None] @ vectors.mT
+            self.roots[group, :used] = vectors * (values.relu() + noise**2).sqrt()[:, None] @ vectors.mT

@@ -1,0 +1,47 @@
+"""The demo sheet: what the bundled models can do."""
+
+from PIL import Image
+
+from whatwhere.models.model import BUNDLED, load
+from whatwhere.pictures import enlarge, sheet, with_boxes
+from whatwhere.scene import Scene, SceneObject
+
+_TILE = 256  # Each picture is enlarged to this width.
+
+Placed = tuple[str, float, float, float, float]
+
+_YEAR: list[Placed] = [(digit, 0.04 + 0.235 * n, 0.12 + 0.15 * n, 0.21, 0.31) for n, digit in enumerate("2019")]
+_SIZES: list[Placed] = [
+    ("8", 0.08, 0.2, 0.4, 0.6),
+    ("4", 0.62, 0.08, 0.24, 0.31),
+    ("7", 0.58, 0.62, 0.16, 0.22),
+    ("5", 0.78, 0.62, 0.17, 0.22),
+]
+_ENDGAME: list[Placed] = [
+    ("black-rook", 0.585, 0.06, 0.045, 0.115),
+    ("black-king", 0.665, 0.17, 0.065, 0.2),
+    ("white-queen", 0.315, 0.25, 0.06, 0.18),
+    ("black-pawn", 0.595, 0.48, 0.045, 0.1),
+    ("white-king", 0.205, 0.53, 0.075, 0.215),
+    ("white-knight", 0.51, 0.71, 0.065, 0.15),
+]
+_PAWNS: list[Placed] = [
+    (f"{side}-pawn", x + lean * rank, y, 0.042 + 0.0015 * rank, 0.092 + 0.002 * rank)
+    for rank, y in enumerate((0.04, 0.115, 0.2, 0.29, 0.39, 0.5, 0.625, 0.76))
+    for side, x, lean in (("white", 0.265, -0.008), ("black", 0.665, 0.014))
+]
+_LAYOUTS = {"digits": [_YEAR, _SIZES], "chess": [_ENDGAME, _PAWNS]}
+
+
+def demo() -> Image.Image:
+    """A sheet with a row for each bundled model. Each layout is drawn with its boxes, and again with another seed."""
+    rows = []
+    for name, layouts in _LAYOUTS.items():
+        model, row = load(BUNDLED[name]), []
+        zoom = _TILE // model.size[0]
+        for number, layout in enumerate(layouts):
+            objects = [SceneObject(label=placed[0], box=placed[1:]) for placed in layout]
+            first, second = (Scene(objects=objects, seed=2 * number + n) for n in (0, 1))
+            row += [with_boxes(model.draw(first), first, zoom), enlarge(model.draw(second), zoom)]
+        rows.append(row)
+    return sheet(rows)

@@ -1,0 +1,53 @@
+"""A tiny data set that a model can learn in seconds: red discs and blue squares on grey."""
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image, ImageDraw
+
+import whatwhere
+from whatwhere import Scene
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+def toy_picture(rng, size):
+    image = Image.new("RGB", size, (128, 128, 128))
+    objects = []
+    for half in range(2):
+        side = int(rng.integers(size[1] // 4, size[1] // 2))
+        x, y = half * size[0] // 2 + int(rng.integers(size[0] // 2 - side)), int(rng.integers(size[1] - side))
+        label = ("disc", "square")[rng.integers(2)]
+        pen = ImageDraw.Draw(image)
+        shape, colour = (pen.ellipse, "red") if label == "disc" else (pen.rectangle, "blue")
+        shape((x, y, x + side - 1, y + side - 1), fill=colour)
+        objects.append({"label": label, "box": [x / size[0], y / size[1], side / size[0], side / size[1]]})
+    return image, Scene(objects=objects)
+
+
+@pytest.fixture(scope="session")
+def make_toys(tmp_path_factory):
+    def make(count=5, size=(64, 48), seed=0, change=lambda image, scene: (image, scene)):
+        rng, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("toys")
+        whatwhere.write_coco((change(*toy_picture(rng, size)) for _ in range(count)), folder, ["disc", "square"])
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def toys(make_toys):
+    return make_toys()
+
+
+@pytest.fixture(scope="session")
+def toy_run(toys, tmp_path_factory):
+    run = tmp_path_factory.mktemp("run")
+    whatwhere.train(toys, run, steps=200, batch_size=5, quiet=True)
+    return run
+
+
+@pytest.fixture(scope="session")
+def toy_model(toy_run):
+    return whatwhere.load(toy_run)

@@ -1,0 +1,103 @@
+"""From a data set to tensors: splits, the cache, augmentation and batches."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import whatwhere
+from whatwhere import Dataset
+from whatwhere.data import cache
+from whatwhere.data.augment import cut_view
+from whatwhere.data.batches import Batches
+from whatwhere.data.holdout import with_splits
+from whatwhere.data.spec import DataSpec
+
+
+@pytest.fixture(scope="module")
+def data(make_toys):
+    return whatwhere.read_dataset(make_toys(30))
+
+
+def splits(data, names):
+    return [s.split for s in with_splits(Dataset(replace(s, split=name) for s, name in zip(data, names, strict=True)))]
+
+
+@pytest.mark.parametrize("name", [None, "train", "val", "test"])
+def test_with_no_split_or_a_lone_one_the_same_tenth_is_held_out(data, name):
+    chosen = splits(data, [name] * 30)
+    assert (chosen.count("train"), chosen.count("val")) == (27, 3)
+    assert chosen == splits(data[::-1], [None] * 30)[::-1]
+
+
+def test_a_small_set_is_all_trained_on(data):
+    assert splits(data[:9], [None] * 9) == ["train"] * 9
+
+
+def test_the_users_splits_are_kept(data):
+    assert splits(data[:4], ["train", "val", "test", None]) == ["train", "val", "test", "train"]
+
+
+def test_a_copy_of_a_held_out_image_is_not_trained_on(data):
+    assert splits([data[0], data[1], data[0]], ["train", "train", "test"]) == ["test", "train", "test"]
+
+
+@pytest.mark.parametrize(
+    ("image", "longer_side", "canvas"),
+    [
+        ((640, 480), None, (256, 192)),
+        ((100, 200), None, (100, 200)),
+        ((32, 32), None, (64, 64)),
+        ((64, 48), 512, (512, 384)),
+    ],
+)
+def test_the_canvas_has_the_datas_own_shape(data, image, longer_side, canvas):
+    assert DataSpec.of(Dataset(replace(s, size=image) for s in data), longer_side).size == canvas
+
+
+@given(st.integers(0, 2**31), st.booleans())
+def test_a_box_stays_on_its_object(seed, mirror):
+    rng = np.random.default_rng(seed)
+    whole = rng.integers(20, 60, 2)
+    size, extent = tuple(rng.integers(10, whole + 1).tolist()), rng.integers(1, whole)
+    x, y = corner = rng.integers(0, whole - extent + 1)
+    image = np.zeros((whole[1], whole[0], 1), np.uint8)
+    image[y : y + extent[1], x : x + extent[0]] = 1
+    view = cut_view(image, np.float32([[*corner / whole, *extent / whole]]), size, tuple(rng.random(2)), mirror)
+    assert view.pixels.shape[1::-1] == size
+    rows, columns, _ = view.pixels.nonzero()
+    if view.kept[0]:
+        found = [columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1]
+        np.testing.assert_allclose(view.boxes[0] * (size * 2), found, atol=1e-3)
+    else:
+        assert len(rows) <= 0.2 * extent.prod()
+
+
+@pytest.mark.parametrize("augment", [{}, {"flip": True, "zoom": 1.3}])
+def test_mixed_aspect_ratios_are_not_squashed(make_toys, tmp_path, augment):
+    data = whatwhere.read_dataset(make_toys(4, (64, 48)), make_toys(3, (192, 48)))
+    spec = DataSpec.of(data)
+    batch = Batches(data, spec, tmp_path, batch_size=40, **augment).at(0)
+    boxes = batch.layout.boxes * torch.tensor(spec.size * 2)
+    uncut = (boxes[:, :2] > 0.5).all(1) & (boxes[:, :2] + boxes[:, 2:] < torch.tensor(spec.size) - 0.5).all(1)
+    assert uncut.sum() > 10
+    torch.testing.assert_close(boxes[uncut, 2], boxes[uncut, 3], atol=0.3, rtol=0)
+    x, y = (boxes[:, :2] + boxes[:, 2:] / 2).long()[uncut].T
+    assert torch.equal(batch.images[batch.layout.index[uncut], :, y, x].argmax(1), 2 * batch.layout.labels[uncut])
+
+
+def test_every_image_is_used_once_before_any_is_used_again(data, tmp_path):
+    batches = Batches(data, DataSpec.of(data), tmp_path, batch_size=6)
+    assert len(torch.cat([batches.at(step).images for step in range(5)]).unique(dim=0)) == 30
+
+
+def test_images_are_decoded_once_and_a_stale_cache_is_never_read(data, tmp_path, monkeypatch):
+    decoded, load_image = [], cache.load_image
+    monkeypatch.setattr(cache, "load_image", lambda *arguments: decoded.append(1) or load_image(*arguments))
+    for _ in range(2):
+        assert np.array_equal(cache.ImageCache(data, (64, 48), 3, tmp_path)[7], data[7].image)
+    assert len(decoded) == 30
+    assert np.array_equal(cache.ImageCache(data[::-1], (64, 48), 3, tmp_path)[0], data[29].image)
