@@ -20,7 +20,7 @@ from whatwhere.data.multi_mnist import SIZE, multi_mnist, read_mnist, scatter, t
 
 DIGITS = 5001
 """In each sample."""
-SAMPLES = 5
+SAMPLES = 10
 
 Mnist = tuple[NDArray[np.uint8], NDArray[np.uint8]]
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import whatwhere
-from whatwhere import Dataset
+from whatwhere import Dataset, Scene
 from whatwhere.data import cache
 from whatwhere.data.augment import cut_view
 from whatwhere.data.batches import Batches
@@ -31,6 +31,22 @@ def test_with_no_split_or_a_lone_one_the_same_tenth_is_held_out(data, name):
     chosen = splits(data, [name] * 30)
     assert (chosen.count("train"), chosen.count("val")) == (27, 3)
     assert chosen == splits(data[::-1], [None] * 30)[::-1]
+
+
+def test_a_training_split_merged_with_unsplit_data_has_some_held_out(data):
+    assert splits(data, ["train", None] * 15).count("val") == 3
+
+
+def test_a_labels_last_image_is_never_held_out(data):
+    unique = [replace(s, scene=Scene(objects=[{"label": n, "box": [0, 0, 1, 1]}])) for n, s in enumerate(data)]
+    assert splits(unique, [None] * 30) == ["train"] * 30
+
+
+def test_a_survey_shows_every_label_even_at_the_ends_of_a_wide_image(data, make_toys, tmp_path):
+    ends = Scene(objects=[{"label": "left", "box": [0, 0, 0.02, 1]}, {"label": "right", "box": [0.98, 0, 0.02, 1]}])
+    mixed = Dataset([*data, replace(whatwhere.read_dataset(make_toys(1, (640, 48)))[0], scene=ends)])
+    survey = Batches(mixed, DataSpec.of(mixed), tmp_path, batch_size=1).survey(4, 2)
+    assert torch.cat([batch.layout.labels for batch in survey]).unique().tolist() == [0, 1, 2, 3]
 
 
 def test_a_small_set_is_all_trained_on(data):

@@ -49,6 +49,7 @@ def test_draw_gives_the_picture_that_python_does(run):
 
 def test_a_jsonl_gives_a_folder(run):
     Path("scenes.jsonl").write_bytes(b"\r\n\r\n".join([json.dumps({"objects": [THREE]}).encode()] * 3) + b"\r\n")
+    Path("out/.from-a-kill.partial").mkdir(parents=True)
     assert run("draw digits scenes.jsonl --seed 5 -o out")[0] == 0
     assert sorted(path.name for path in Path("out").iterdir()) == ["00000.png", "00001.png", "00002.png"]
     pixels, scene = picture("out/00002.png")
@@ -73,7 +74,7 @@ def test_train_then_info_then_draw(run, make_toys):
 
     status, output = run(f"train '{data}' -o run --steps 3 --set width=0.5 --set frame=64 --set flip=true --terms Mine")
     assert status == 0
-    assert "5 images (5 train), 9 objects, 2 labels" in output.err
+    assert "images 5 (5 train), objects 9, labels 2" in output.err
     assert "zero size" in output.err
     facts = json.loads(run("info run --json")[1].out)
     assert (facts["labels"], facts["keypoints"], facts["size"]) == (list(awkward.values()), [], [96, 64])

@@ -29,7 +29,7 @@ def model(request):
 def random_scene(model, seed, count=None):
     rng = np.random.default_rng(seed)
     objects = [
-        {"label": rng.choice(model.labels), "box": [*rng.uniform(0, 0.9, 2), *np.exp(rng.uniform(-4, -0.5, 2))]}
+        {"label": rng.choice(model.labels), "box": [*rng.uniform(0, 0.9, 2), *np.exp(rng.uniform(-4, -0.7, 2))]}
         for _ in range(rng.integers(1, 8) if count is None else count)
     ]
     return model.complete({"seed": seed, "objects": objects})
@@ -154,6 +154,17 @@ def test_a_damaged_model_file_is_refused(toy_run, tmp_path_factory, share, cut):
     path.write_bytes(content[:place] if cut else content)
     with pytest.raises(WhatwhereError, match=r"damaged\.safetensors"):
         whatwhere.load(path)
+
+
+def test_a_scene_that_was_changed_in_place_is_checked(toy_model):
+    scene = Scene(seed=0)
+    scene.objects.append(DISC)
+    assert toy_model.draw(scene) == toy_model.draw({"seed": 0, "objects": [DISC]})
+
+
+def test_draw_many_says_which_scene_is_wrong(toy_model):
+    with pytest.raises(WhatwhereError, match=r"^scene 1: objects\[0\].box"):
+        list(toy_model.draw_many([{}, {"objects": [{"label": "disc"}]}]))
 
 
 def test_a_foreign_or_newer_file_is_refused_by_name(toy_run, tmp_path):

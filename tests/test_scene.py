@@ -13,6 +13,7 @@ FINE = {"label": "a", "box": [0.1, 0.2, 0.3, 0.4]}
     ("fault", "place", "words"),
     [
         ({"box": [10, 20, 30, 40]}, "objects[1].box", "looks like pixels"),
+        ({"box": [0.5, 0.5, 0.8, 0.9]}, "objects[1].box", "use 0.5,0.5,0.3,0.4"),
         ({"box": [0.1, 0.2, 0.3]}, "objects[1].box", "4 numbers"),
         ({"box": "0.1,0.2,0.3,0.4"}, "objects[1].box", "4 numbers"),
         ({"box": [0.1, 0.2, 0, 0.3]}, "objects[1].box", "above 0"),
@@ -66,7 +67,7 @@ def test_too_many_objects_are_refused_with_the_limit():
 
 @given(
     st.text(min_size=1).filter(str.strip),
-    st.tuples(st.floats(-0.2, 0.99), st.floats(-0.2, 0.99), st.floats(0.21, 1.2), st.floats(0.21, 1.2)),
+    st.tuples(st.floats(-0.2, 0.99), st.floats(-0.2, 0.99), st.floats(0.21, 0.5), st.floats(0.21, 0.5)),
     st.integers(0, 2**64 - 1),
 )
 def test_json_gives_the_same_scene_back(label, box, seed):

@@ -106,6 +106,21 @@ def test_a_larger_budget_continues_and_a_spent_one_changes_nothing(toys, tmp_pat
     assert {1, 4, 5, 6} <= {row["step"] for row in rows(tmp_path)}
 
 
+def test_a_run_keeps_its_terms_until_new_ones_are_given(toys, tmp_path):
+    train(toys, tmp_path, steps=1, credit="Us", terms="Private")
+    assert whatwhere.info(train(toys, tmp_path, steps=2))["terms"] == "Private"
+    train(toys, tmp_path, steps=2, terms="CC BY")
+    assert (whatwhere.info(tmp_path)["credit"], whatwhere.info(tmp_path)["terms"]) == ("Us", "CC BY")
+
+
+def test_a_run_among_the_images_is_not_read_as_data(toys, tmp_path):
+    shutil.copytree(toys / "images", tmp_path / "images")
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "labels" / "00000.txt").write_text("0 0.5 0.5 0.2 0.2")
+    train(tmp_path, tmp_path / "images" / "run", steps=1)
+    assert len(whatwhere.read_dataset(tmp_path)) == 5
+
+
 def test_a_moved_data_set_still_resumes(toys, tmp_path):
     train(toys, tmp_path / "run", steps=2)
     model = train(shutil.copytree(toys, tmp_path / "moved"), tmp_path / "run", steps=3)

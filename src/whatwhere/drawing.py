@@ -33,13 +33,12 @@ def draw_files(
             scene["caption"] = caption
         if seed is not None:
             scene["seed"] = seed + number
-        try:
-            completed.append(model.complete(scene))
-        except WhatwhereError as error:
-            raise WhatwhereError(f"{place}: {error}" if place else str(error)) from None
+        completed.append(model.complete(scene, place))
 
     if scenes is None or scenes.suffix.lower() == ".json":
         save_png(model.draw(completed[0]), out)
+    elif out.suffix.lower() == ".png":
+        raise WhatwhereError(f"A .jsonl is drawn into a folder, one picture a line. Give a folder's name, not {out}.")
     elif not completed:
         raise WhatwhereError(f"{scenes} holds no scenes. Put one on each line.")
     else:

@@ -13,6 +13,9 @@ from whatwhere.errors import WhatwhereError
 PARTIAL = ".partial"
 """The suffix of a file or folder that is still being written."""
 
+RUN_RECORD = "run.json"
+"""The file that marks a run folder, whose previews must never be read back as data."""
+
 
 def _partial(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -36,6 +39,8 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Give a folder to fill, whose contents appear in `path` once all are written. `path` must be new or empty."""
+    for leftover in path.glob(f".*{PARTIAL}/"):  # From a write that was killed.
+        shutil.rmtree(leftover)
     existed = path.exists()
     if existed and (not path.is_dir() or any(path.iterdir())):
         raise WhatwhereError(f"{path} already exists and is not an empty folder. Choose a new folder.")

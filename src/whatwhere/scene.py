@@ -22,6 +22,7 @@ MAX_OBJECTS = 5000
 """The most objects that one scene may hold."""
 
 _PIXELS_FROM = 1.5  # No fraction of an image is this large, so such a number was meant as pixels.
+_CORNERS_FROM = 1.1  # A box that ends past this, and would fit if it were two corners, is ambiguous.
 _ROUNDING = 1e-9  # x + width may pass 1 by this much without counting as outside.
 
 
@@ -66,6 +67,13 @@ def _check_box(box: tuple[float, ...], info: ValidationInfo) -> tuple[float, ...
     _refuse_pixels(box, info)
     if box[2] <= 0 or box[3] <= 0:
         raise ValueError("a box is x, y, width, height, and its width and height must be above 0.")
+    if (
+        0 <= box[0] < box[2] <= 1
+        and 0 <= box[1] < box[3] <= 1
+        and max(box[0] + box[2], box[1] + box[3]) > _CORNERS_FROM
+    ):
+        meant = f"{box[0]:g},{box[1]:g},{box[2] - box[0]:.4g},{box[3] - box[1]:.4g}"
+        raise ValueError(f"x, y, width, height runs far off the image here. If you gave two corners, use {meant}.")
     (x, width), (y, height) = _clip(box[0], box[2]), _clip(box[1], box[3])
     if width <= 0 or height <= 0:
         raise ValueError("the box lies outside the image, which runs from 0 to 1 each way.")

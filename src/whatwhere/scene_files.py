@@ -23,6 +23,9 @@ def parse_object(text: str) -> dict[str, Any]:
 def _parse(text: str, place: str) -> dict[str, Any]:
     try:
         scene = json.loads(text)
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in text else ""
+        raise WhatwhereError(f"{place} is not valid JSON: {error.msg} ({line}column {error.colno}).") from None
     except (ValueError, RecursionError) as error:
         raise WhatwhereError(f"{place} is not valid JSON: {error}.") from None
     if not isinstance(scene, dict):
@@ -35,7 +38,7 @@ def _parse(text: str, place: str) -> dict[str, Any]:
 def read_scenes(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """The one scene of a `.json` file, or those on the lines of a `.jsonl` file, each with its place for messages."""
     if path.suffix.lower() not in (".json", ".jsonl"):
-        raise WhatwhereError(f"{path} is not a scene file. Give a .json (one scene) or a .jsonl (one a line).")
+        raise WhatwhereError(f"{path} is not a scene file. Give a .json, a .jsonl, or --object LABEL@x,y,w,h.")
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

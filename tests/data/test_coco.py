@@ -187,7 +187,7 @@ def test_a_failed_write_leaves_nothing(tmp_path, obj, cause):
     assert list(tmp_path.iterdir()) == []
 
 
-starts, lengths, sides = st.floats(0, 0.9), st.floats(0.1, 1), st.integers(16, 70)
+starts, lengths, sides = st.floats(0, 0.9), st.floats(0.1, 0.55), st.integers(16, 70)
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=30)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -51,6 +51,14 @@ class Batch:
     layout: Layout
 
 
+class _Pick(NamedTuple):
+    """An image, and the arguments of `cut_view` for it."""
+
+    image: int
+    position: tuple[float, float] = (0.5, 0.5)
+    mirror: bool = False
+
+
 @lru_cache(maxsize=2)
 def _shuffle(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)
@@ -90,26 +98,34 @@ class Batches:
         """The augmented batch for `step`. Every image is used once before any is used again."""
         places = (divmod(step * self._batch_size + i, len(self)) for i in range(self._batch_size))
         chosen = [_shuffle(self._seed, epoch, len(self))[place] for epoch, place in places]
-        return self._collate(chosen, np.random.default_rng([self._seed, 1, step]))
+        draws = np.random.default_rng([self._seed, 1, step]).random((len(chosen), 3)).tolist()
+        return self._collate(
+            [_Pick(i, (x, y), self._flip and coin < 0.5) for i, (x, y, coin) in zip(chosen, draws, strict=True)]
+        )
 
     def survey(self, most: int, batch_size: int) -> Iterator[Batch]:
-        """Up to `most` images, once each, which between them show every label where that is possible."""
-        order = _shuffle(self._seed, 0, len(self))
-        # Images with the rarest labels come first, until each label has its share.
-        rarity = np.bincount(self._labels)
+        """About `most` views of different images, which between them show every label."""
+        counts = np.bincount(self._labels)
         owners = np.repeat(np.arange(len(self)), np.diff(self._starts))
-        share = max(most // (2 * len(rarity)), 1)
-        first = [owners[self._labels == label][:share] for label in np.argsort(rarity, kind="stable")]
-        chosen = list(dict.fromkeys(np.concatenate([*first, order[:most]]).tolist()))[: max(most, len(rarity))]
-        rng = np.random.default_rng([self._seed, 2])
+        centres = (self._boxes[:, :2] + self._boxes[:, 2:] / 2).tolist()
+        picks: dict[_Pick, None] = {}
+        for label in np.argsort(counts, kind="stable"):
+            for obj in np.flatnonzero(self._labels == label)[: max(most // (2 * len(counts)), 1)]:
+                # An image that has to be cut is cut around the object.
+                fits = self._images[owners[obj]].shape[1::-1] == self._size
+                picks[_Pick(owners[obj]) if fits else _Pick(owners[obj], tuple(centres[obj]))] = None
+        shown = {pick.image for pick in picks}
+        rest = [_Pick(image) for image in _shuffle(self._seed, 0, len(self))[:most] if image not in shown]
+        chosen = [*picks, *rest[: max(most - len(picks), 0)]]
+        np.random.default_rng([self._seed, 2]).shuffle(chosen)
         for start in range(0, len(chosen), batch_size):
-            yield self._collate(chosen[start : start + batch_size], rng)
+            yield self._collate(chosen[start : start + batch_size])
 
-    def _collate(self, chosen: Sequence[int], rng: np.random.Generator) -> Batch:
+    def _collate(self, picks: Sequence[_Pick]) -> Batch:
         views, labels = [], []
-        for image, (x, y, coin) in zip(chosen, rng.random((len(chosen), 3)).tolist(), strict=True):
+        for image, position, mirror in picks:
             objects = slice(self._starts[image], self._starts[image + 1])
-            view = cut_view(self._images[image], self._boxes[objects], self._size, (x, y), self._flip and coin < 0.5)
+            view = cut_view(self._images[image], self._boxes[objects], self._size, position, mirror)
             views.append(view)
             labels.append(self._labels[objects][view.kept])
         layout = Layout.of(list(map(len, labels)), np.concatenate(labels), np.concatenate([v.boxes for v in views]))

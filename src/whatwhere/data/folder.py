@@ -10,6 +10,7 @@ from whatwhere.data.dataset import Problem
 from whatwhere.data.images import SUFFIXES
 from whatwhere.data.splits import split_mentioned, split_of_folders
 from whatwhere.errors import WhatwhereError
+from whatwhere.files import RUN_RECORD
 
 Parts = tuple[str, ...]
 """A path below the root, as its names."""
@@ -91,7 +92,10 @@ class Folder:
         except OSError as error:
             self.problems.append(Problem("unreadable folder", self.path(parts), error.strerror or ""))
             return
+        is_run = any(entry.name == RUN_RECORD for entry in entries)
         for entry in entries:
+            if is_run and entry.name == "previews":
+                continue
             if entry.name.startswith(".") or entry.name.lower() in _NOT_DATA:
                 continue
             if entry.is_file():

@@ -18,7 +18,7 @@ from whatwhere.models.family import Generator
 from whatwhere.models.presets import configure
 from whatwhere.models.storage import read_tensors, write_tensors
 from whatwhere.nn.noise import object_seeds
-from whatwhere.scene import Scene, explain, suggest
+from whatwhere.scene import Scene, SceneObject, explain, suggest
 
 BUNDLED = {path.stem: path for path in sorted(Path(__file__).parents[1].glob("bundled/*.safetensors"))}
 MODEL_FILE = "model.safetensors"
@@ -74,15 +74,21 @@ class Model:
         """Width and height of its pictures."""
         return self.header.spec.size
 
-    def complete(self, scene: SceneLike) -> Scene:
+    def complete(self, scene: SceneLike, place: str = "") -> Scene:
         """A copy of `scene` with all that was left open filled in, so that it always gives the same picture.
 
-        What this model cannot honour is an error.
+        What this model cannot honour is an error, which begins with `place` if that is given.
         """
         try:
-            scene = scene if isinstance(scene, Scene) else Scene.model_validate(scene, context={"size": self.size})
-        except ValidationError as error:
-            raise WhatwhereError(explain(error)) from None
+            return self._complete(scene)
+        except (ValidationError, WhatwhereError) as error:
+            fault = explain(error) if isinstance(error, ValidationError) else str(error)
+            raise WhatwhereError(f"{place}: {fault}" if place else fault) from None
+
+    def _complete(self, scene: SceneLike) -> Scene:
+        if not isinstance(scene, Scene) or not all(isinstance(obj, SceneObject) for obj in scene.objects):
+            fields = dict(scene) if isinstance(scene, Scene) else scene
+            scene = Scene.model_validate(fields, context={"size": self.size})
         if scene.caption:
             raise WhatwhereError("caption: this model was trained without captions. Leave the caption out.")
         seed = secrets.randbits(32) if scene.seed is None else scene.seed
@@ -107,7 +113,9 @@ class Model:
 
     def draw_many(self, scenes: Iterable[SceneLike]) -> Iterator[Image.Image]:
         """The same pictures as `draw` gives, made in batches as they are asked for."""
-        completed = map(self.complete, scenes)
+        if isinstance(scenes, Scene | Mapping):
+            raise WhatwhereError("draw_many takes a list of scenes. For one scene, use draw.")
+        completed = (self.complete(scene, f"scene {number}") for number, scene in enumerate(scenes))
         batch_size = max(_PIXELS_PER_BATCH // (self.size[0] * self.size[1]), 1)
         while batch := list(itertools.islice(completed, batch_size)):
             yield from self._draw(batch)
@@ -135,7 +143,7 @@ class Model:
 
 def load(model: str | Path) -> Model:
     """Load a bundled model by name, a model file, or the model in a run folder."""
-    path = Path(model)
+    path = Path(model).expanduser()
     if path.is_dir():
         path /= MODEL_FILE
     if isinstance(model, str) and model in BUNDLED:

@@ -17,11 +17,13 @@ PRESETS: dict[str, tuple[Config, DataSpec]] = {
 
 
 def configure(preset: str, settings: Mapping[str, object]) -> Config:
-    """The preset's configuration, with `settings` in place of its own."""
+    """The preset's configuration, with `settings` in place of its own. `auto` leaves one to the data."""
     if preset not in PRESETS:
         raise WhatwhereError(f"There is no preset {preset!r}. {suggest(preset, PRESETS)}")
     defaults, _ = PRESETS[preset]
     try:
-        return defaults.model_validate({**defaults.model_dump(), **settings})
+        return defaults.model_validate(
+            {**defaults.model_dump(), **{k: None if v == "auto" else v for k, v in settings.items()}}
+        )
     except ValidationError as error:
         raise WhatwhereError(f"Bad setting for {preset}: {explain(error)}") from None

@@ -69,7 +69,10 @@ def train(
     """
     budget = _budget(minutes, steps)
     options = {"batch_size": batch_size, "size": size, "seed": seed}
-    config = configure(preset, {**{k: v for k, v in options.items() if v is not None}, **(settings or {})})
+    given, settings = {name: value for name, value in options.items() if value is not None}, settings or {}
+    if twice := given.keys() & settings.keys():
+        raise WhatwhereError(f"{min(twice)} is given both as an option and as a setting. Give it once.")
+    config = configure(preset, {**given, **settings})
     hardware = Hardware.choose(device, precision)
     reporter = Reporter(quiet)
 
@@ -85,16 +88,18 @@ def train(
     spec = DataSpec.of(training, config.size)
     config = config.fitted(training, spec)
 
-    run = Run(Path(out))
+    run = Run(Path(out).expanduser())
     held_out = {split: [(s.path.name, s.digest) for s in select(everything, split)] for split in ("val", "test")}
     record = Record(
         preset=preset,
         config=config.model_dump(),
         data=training.name,
         fingerprint=fingerprint(training),
+        credit=credit,
+        terms=terms,
         held_out=held_out,
     )
-    with run.claimed(record):
+    with run.claimed(record) as record:
         with reporter.bar(plain_lines=False) as show:
             batches = Batches(
                 training,
@@ -114,8 +119,8 @@ def train(
             data=training.name,
             images=len(training),
             objects=sum(counts.values()),
-            credit=credit,
-            terms=terms,
+            credit=record.credit,
+            terms=record.terms,
             device=hardware.name,
             precision=hardware.precision,
             image_hashes=[sample.digest for sample in training],
@@ -124,6 +129,5 @@ def train(
             preset=preset, config=record.config, spec=spec, parameters=recipe.parameter_counts(), provenance=provenance
         )
         preview = Preview(select(everything, "val") or training, spec.labels, spec.size)
-        reporter.say(f"Training {preset} at {spec.size[0]}x{spec.size[1]} on {hardware.name}, in {hardware.precision}.")
         trainer = Trainer(State(recipe, config, hardware), batches, run, header, preview, reporter)
         return trainer.train(budget or config.budget(len(training)))

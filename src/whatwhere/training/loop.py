@@ -67,14 +67,15 @@ class Trainer:
         self.run.rewind_log(position.step)
         if budget.spent(position.step, position.seconds) >= 1:
             self.reporter.say(f"{self.run.folder} has used this budget already. A larger one continues the run.")
-            if not self.run.model.exists() or load(self.run.model).header.provenance.steps != position.step:
-                self._publish(thorough=True)
-            return load(self.run.model)
+            return self._current_model()
+        facts, (width, height) = self.header.provenance, self.header.spec.size
+        self.reporter.say(f"Training {self.header.preset} at {width}x{height} on {facts.device}, in {facts.precision}.")
         if position.step:
             self.reporter.say(f"Resuming at step {position.step:,}, after {position.seconds:.0f} s.")
 
         with _stop_requests() as stop:
             self._steps(budget, stop)
+            self.reporter.say("Saving...")
             self._save()
             model = self._publish(thorough=True)
         done = f"after {position.step:,} steps in {position.seconds:.0f} s"
@@ -83,6 +84,15 @@ class Trainer:
             raise KeyboardInterrupt
         self.reporter.say(f"Saved {self.run.model} {done}. See the pictures in {self.run.previews}.")
         return model
+
+    def _current_model(self) -> Model:
+        """The model of a run that takes no further step. It is written again only if its file is out of date."""
+        if self.run.model.exists():
+            model = load(self.run.model)
+            stored, facts = model.header.provenance, self.header.provenance
+            if (stored.steps, stored.credit, stored.terms) == (self.state.position.step, facts.credit, facts.terms):
+                return model
+        return self._publish(thorough=True)
 
     def _steps(self, budget: Budget, stop: threading.Event) -> None:
         position = self.state.position

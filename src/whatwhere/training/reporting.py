@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from whatwhere.data.dataset import Dataset
+from whatwhere.data.holdout import select
 
 _PLAIN_EVERY = 0.1  # Where the output is no terminal, a line is printed at each such share of the work.
 
@@ -18,7 +19,12 @@ def summary(data: Dataset) -> str:
     splits = Counter(sample.split for sample in data)
     shares = ", ".join(f"{splits[name]:,} {name}" for name in ("train", "val", "test") if splits[name])
     labels = data.labels
-    lines = [f"{data.name}: {len(data):,} images ({shares}), {sum(labels.values()):,} objects, {len(labels):,} labels"]
+    lines = [f"{data.name}: images {len(data):,} ({shares}), objects {sum(labels.values()):,}, labels {len(labels):,}"]
+    training = select(data, "train")
+    if empty := sum(not sample.scene.objects for sample in training):
+        lines.append(f"  Training images with no boxes, which are learned as backgrounds: {empty:,}")
+    if missing := labels.keys() - training.labels.keys():
+        lines.append(f"  Labels that no training image has, so they cannot be drawn: {', '.join(sorted(missing))}")
     kinds = Counter(problem.kind for problem in data.problems)
     first = {problem.kind: problem for problem in reversed(data.problems)}
     lines += [f"  {first[kind]}" + (f", and {count - 1:,} more" if count > 1 else "") for kind, count in kinds.items()]

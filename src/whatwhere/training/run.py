@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from whatwhere.data.dataset import Dataset
 from whatwhere.errors import WhatwhereError
-from whatwhere.files import PARTIAL, atomic_file
+from whatwhere.files import PARTIAL, RUN_RECORD, atomic_file
 from whatwhere.models.model import MODEL_FILE
 from whatwhere.models.storage import FORMAT
 
@@ -33,6 +33,8 @@ class Record(BaseModel):
     config: dict[str, Any]
     data: str
     fingerprint: str
+    credit: str
+    terms: str
     held_out: dict[str, list[tuple[str, str]]]
     """For `val` and `test`, each image's file name and digest."""
 
@@ -48,7 +50,7 @@ class Record(BaseModel):
 class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.record = folder / "run.json"
+        self.record = folder / RUN_RECORD
         self.model = folder / MODEL_FILE
         self.checkpoint = folder / "checkpoint.safetensors"
         self.log = folder / "log.jsonl"
@@ -56,8 +58,11 @@ class Run:
         self.cache = folder / "cache"
 
     @contextmanager
-    def claimed(self, record: Record) -> Iterator[None]:
-        """Hold the folder for this run alone. Anything that belongs to another run is left untouched."""
+    def claimed(self, record: Record) -> Iterator[Record]:
+        """Hold the folder for this run alone. Anything that belongs to another run is left untouched.
+
+        Gives the record as stored: a run keeps its credit and terms unless new ones are given.
+        """
         if self.folder.is_file():
             raise WhatwhereError(f"{self.folder} is a file. A run is a folder: choose another name.")
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -67,23 +72,26 @@ class Run:
         except Timeout:
             raise WhatwhereError(f"Another process is training in {self.folder}. Wait, or use a new folder.") from None
         try:
-            self._check(record)
+            if stored := self._continued(record):
+                kept = {"credit": record.credit or stored.credit, "terms": record.terms or stored.terms}
+                record = record.model_copy(update=kept)
             with atomic_file(self.record) as file:
                 file.write(record.model_dump_json(indent=1).encode())
             for folder in (self.folder, self.previews, self.cache):
                 for leftover in folder.glob(f".*{PARTIAL}"):
                     leftover.unlink()
-            yield
+            yield record
         finally:
             lock.release()
 
-    def _check(self, record: Record) -> None:
+    def _continued(self, record: Record) -> Record | None:
+        """The run that `record` continues, if there is one."""
         remedy = "Train into a new folder."
         if not self.record.exists():
             for path in (self.model, self.checkpoint, self.log, self.previews, self.cache):
                 if path.exists():
                     raise WhatwhereError(f"{self.folder} is not a run, and training would overwrite {path}. {remedy}")
-            return
+            return None
         try:
             stored = Record.model_validate_json(self.record.read_bytes())
         except ValidationError:
@@ -91,11 +99,13 @@ class Run:
         if not self.checkpoint.exists():
             if self.model.exists():
                 raise WhatwhereError(f"{self.folder} has a model but no checkpoint to continue from. {remedy}")
-        elif differences := stored.differences(record):
+            return None
+        if differences := stored.differences(record):
             raise WhatwhereError(
                 f"{self.folder} holds a run with {'; '.join(differences)}. "
                 "To continue it, use its data and settings. Otherwise, train into a new folder."
             )
+        return stored
 
     def rewind_log(self, step: int) -> None:
         """Drop the rows that a killed run wrote after its last checkpoint, which has a row of its own."""
@@ -103,7 +113,7 @@ class Run:
         with atomic_file(self.log) as file:
             for line in lines:
                 try:
-                    if json.loads(line)["step"] <= step:
+                    if json.loads(line).get("step", 0) <= step:
                         file.write(line)
                 except ValueError:  # Cut off by the kill.
                     continue

@@ -19,7 +19,7 @@ _FEW, _MANY = 2_000, 100_000
 _BY_AMOUNT = {
     "object_noise": (1.0, 0.6),
     "box_noise": (0.15, 0.0),
-    "variety": (0.0, 0.75),
+    "variety": (1.0, 1.25),
     "adversarial": (0.02, 0.06),
     "matching": (0.5, 1.4),
 }
@@ -40,8 +40,8 @@ class CompactConfig(Config):
     """How many numbers describe the background."""
     object_noise: float | None = Field(default=None, ge=0, le=2)
     """The noise added to object codes in training. More gives smoother and more typical objects."""
-    variety: float | None = Field(default=None, ge=0, le=2)
-    """The noise added to object codes when drawing. More gives more varied objects, and more odd ones."""
+    variety: float | None = Field(default=None, gt=0, le=2)
+    """A factor on the spread of object codes when drawing. Above 1 it offsets the decoder's pull to the typical."""
     scene_noise: float = Field(default=0.9, ge=0, le=2)
     """The same for scene codes. With much less, backgrounds are learned by heart, as smears of unlabelled things."""
     box_noise: float | None = Field(default=None, ge=0, le=2)

@@ -46,8 +46,8 @@ class CodePrior(nn.Module):
         spread = normal[:, None] @ self.roots[groups, components]
         return self.means[groups, components] + spread.baddbmm(conditions[:, None], self.slopes[groups])[:, 0]
 
-    def fit(self, groups: Tensor, conditions: Tensor, codes: Tensor, noise: float) -> None:
-        """Fit to `codes`, and widen the result by Gaussian `noise`."""
+    def fit(self, groups: Tensor, conditions: Tensor, codes: Tensor, variety: float = 1) -> None:
+        """Fit to `codes`, with the spread of each component multiplied by `variety`."""
         groups, conditions, codes = groups.cpu(), conditions.cpu(), codes.cpu()
         for group in groups.unique().tolist():
             given, wanted = conditions[groups == group], codes[groups == group]
@@ -63,4 +63,4 @@ class CodePrior(nn.Module):
             self.thresholds[group] = 1
             self.thresholds[group, : used - 1] = weights.cumsum(0)[:-1]
             self.means[group, :used] = means
-            self.roots[group, :used] = vectors * (values.relu() + noise**2).sqrt()[:, None] @ vectors.mT
+            self.roots[group, :used] = variety * vectors * values.relu().sqrt()[:, None] @ vectors.mT

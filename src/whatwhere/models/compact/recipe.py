@@ -18,10 +18,8 @@ from whatwhere.nn.warp import crop, grow
 if TYPE_CHECKING:
     from whatwhere.models.compact.config import CompactConfig
 
-_JUDGED, _STRAYS = (
-    32,
-    24,
-)  # The most objects in a step that are judged, and that are redrawn with odd codes.
+_JUDGED = 32  # The most objects in a step that the discriminator sees.
+_STRAYS = 24  # How many of those are drawn again from odd codes.
 _STRAY_NOISE = 1.3
 _SCENES = 500  # The backgrounds' prior is fitted to about this many images.
 
@@ -31,7 +29,7 @@ def _noisy(codes: Tensor, level: float | None, rng: torch.Generator) -> Tensor:
 
 
 def _overflow(codes: Tensor) -> Tensor:
-    """How far codes exceed unit power. Without this limit they would outgrow the noise that keeps their space smooth."""
+    """How far codes exceed unit power. Unchecked, they would outgrow the noise that keeps their space smooth."""
     return 0.05 * (codes.square().mean() - 1).relu()
 
 
@@ -207,7 +205,8 @@ class CompactRecipe(Recipe):
         """Fit the priors to the codes of the training images."""
         assert isinstance(generator, CompactGenerator)
         batch_size = self.config.batch_size or 1
-        scenes, objects = [], []
+        scenes: list[tuple[Tensor, Tensor, Tensor]] = []
+        objects = []
         for batch in batches.survey(batch_size * (320 if thorough else 16), 2 * batch_size):
             scene_codes, _, geometry, codes = self._encode(batch.images, batch.layout)
             conditions = torch.cat([geometry, scene_codes[batch.layout.index]], dim=1)
@@ -223,8 +222,8 @@ class CompactRecipe(Recipe):
             raise FloatingPointError
 
         scene_codes = scene_codes[_well_known(generator.split_scene(scene_codes)[0], misses, seen)]
-        generator.scene_prior.fit(labels.new_zeros(len(scene_codes)), scene_codes[:, :0], scene_codes, noise=0)
-        generator.object_prior.fit(labels, conditions, codes, self.config.variety or 0)
+        generator.scene_prior.fit(labels.new_zeros(len(scene_codes)), scene_codes[:, :0], scene_codes)
+        generator.object_prior.fit(labels, conditions, codes, self.config.variety or 1)
         for label in labels.unique().tolist():
             seen = conditions[labels == label, :GEOMETRY]
             generator.geometry_range[label] = seen.quantile(seen.new_tensor([0.005, 0.995]), dim=0)

@@ -19,7 +19,7 @@ class SceneEncoder(nn.Module):
         self.look = downsampler(channels, [16, 32, 32], _THUMBNAIL, code)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.look(F.adaptive_avg_pool2d(images, _THUMBNAIL)).float()
+        return self.look(F.interpolate(images, _THUMBNAIL, mode="bilinear", antialias=True)).float()
 
 
 class ObjectEncoder(nn.Module):
