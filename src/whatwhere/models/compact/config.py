@@ -9,11 +9,13 @@ from pydantic import Field, field_validator
 from whatwhere.data.dataset import Dataset
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.generator import CompactGenerator
+from whatwhere.models.compact.prior import PER_COMPONENT
 from whatwhere.models.compact.recipe import CompactRecipe
 from whatwhere.models.family import Budget, Config
 
 _OBJECTS_PER_STEP = 64
 _PIXELS_PER_STEP = 300_000
+_COMPONENTS = 640  # Over all labels. Each takes 2 kB of the model file.
 
 _FEW, _MANY = 2_000, 100_000
 _BY_AMOUNT = {
@@ -42,10 +44,12 @@ class CompactConfig(Config):
     """The noise added to object codes in training. More gives smoother and more typical objects."""
     variety: float | None = Field(default=None, gt=0, le=2)
     """A factor on the spread of object codes when drawing. Above 1 it offsets the decoder's pull to the typical."""
+    components: int | None = Field(default=None, ge=1, le=256)
+    """The most Gaussians in the mixture of one label's codes."""
     scene_noise: float = Field(default=0.9, ge=0, le=2)
-    """The same for scene codes. With much less, backgrounds are learned by heart, as smears of unlabelled things."""
+    """Training noise on scene codes. With much less, backgrounds are learned by heart, as smears."""
     box_noise: float | None = Field(default=None, ge=0, le=2)
-    """The same for the description of a box. Without it, objects can be learned by heart from their boxes."""
+    """Training noise on the description of a box. Without it, objects can be learned by heart from their boxes."""
     learning_rate: float = Field(default=2e-3, gt=0, allow_inf_nan=False)
     opacity_cost: float = Field(default=0.2, ge=0, le=10)
     """The loss for covering the background, which keeps an object clear wherever it has nothing to show."""
@@ -74,6 +78,7 @@ class CompactConfig(Config):
             "size": max(spec.size),
             "batch_size": max(round(batch_size), 2),
             "frame": 32 if statistics.median(sides) <= 32 else 64,
+            "components": max(min(max(data.labels.values()) // PER_COMPONENT, _COMPONENTS // len(spec.labels), 64), 1),
             **{name: round(few + amount * (many - few), 3) for name, (few, many) in _BY_AMOUNT.items()},
         }
         return self.model_copy(update={name: value for name, value in chosen.items() if getattr(self, name) is None})

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 GEOMETRY = 8
 """How many numbers describe a box."""
+SHAPE, CUT_OFF = slice(0, 2), slice(4, 8)
+"""Which of them give its size and shape, and which the edges that cut it off."""
 LABEL_SIZE = 32
 _SPRITE_VALUES = 2**24  # When drawing, objects go in chunks of about this many values, to bound memory.
 _SCENERY_GAIN = 10  # Each of these weights serves one place only, and has to learn faster than the shared ones.
@@ -62,7 +64,7 @@ class CompactGenerator(Generator):
 
         self.scene_prior = CodePrior(1, 0, scene_code, components=16)
         self.object_prior = CodePrior(
-            labels, GEOMETRY + scene_code, config.object_code, components=min(max(240 // labels, 1), 16)
+            labels, GEOMETRY + scene_code, config.object_code, components=config.components or 1
         )
         self.register_buffer("geometry_range", torch.tensor([-10.0, 10.0])[None, :, None].repeat(labels, 1, GEOMETRY))
 

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from whatwhere.nn.noise import Seeds, seeded_noise
 
 _RIDGE = 10.0  # In samples: how much evidence it takes before the conditions shift a code.
-_PER_COMPONENT = 12  # A component stands for at least this many codes, on average.
+PER_COMPONENT = 12  # A component stands for at least this many codes, on average.
 _ROUNDS = 10
 
 
@@ -38,16 +38,22 @@ class CodePrior(nn.Module):
         self.register_buffer("slopes", torch.zeros(groups, conditions, size))
         self.register_buffer("thresholds", torch.ones(groups, components))
         self.register_buffer("means", torch.zeros(groups, components, size))
-        self.register_buffer("roots", torch.zeros(groups, components, size, size))
+        self.register_buffer("roots", torch.zeros(groups, components, size, size, dtype=torch.float16))
 
     def forward(self, groups: Tensor, conditions: Tensor, seeds: Seeds) -> Tensor:
         pick, normal = (torch.from_numpy(a).to(groups.device) for a in seeded_noise(seeds, self.means.shape[2]))
         components = (self.thresholds[groups] < pick[:, None]).sum(1)
-        spread = normal[:, None] @ self.roots[groups, components]
+        spread = normal[:, None] @ self.roots[groups, components].float()
         return self.means[groups, components] + spread.baddbmm(conditions[:, None], self.slopes[groups])[:, 0]
 
-    def fit(self, groups: Tensor, conditions: Tensor, codes: Tensor, variety: float = 1) -> None:
-        """Fit to `codes`, with the spread of each component multiplied by `variety`."""
+    def fit(
+        self, groups: Tensor, conditions: Tensor, codes: Tensor, variety: float = 1, typical: Tensor | None = None
+    ) -> None:
+        """Fit to `codes`, with the spread of each component multiplied by `variety`.
+
+        The regression uses every code, and the mixture only the `typical` ones.
+        """
+        typical = torch.ones(len(codes), dtype=torch.bool) if typical is None else typical.cpu()
         groups, conditions, codes = groups.cpu(), conditions.cpu(), codes.cpu()
         for group in groups.unique().tolist():
             given, wanted = conditions[groups == group], codes[groups == group]
@@ -55,8 +61,9 @@ class CodePrior(nn.Module):
             scale = centred.square().mean(0).sqrt().clamp(min=0.05)
             gram = centred.T @ centred + _RIDGE * scale.square().diag()
             slopes = torch.linalg.solve(gram, centred.T @ (wanted - wanted.mean(0)))
-            used = min(max(len(wanted) // _PER_COMPONENT, 1), self.means.shape[1])
-            weights, means, covariances = fit_mixture(wanted - given @ slopes, used)
+            rest = (wanted - given @ slopes)[typical[groups == group]]
+            used = min(max(len(rest) // PER_COMPONENT, 1), self.means.shape[1])
+            weights, means, covariances = fit_mixture(rest, used)
             # The symmetric root changes smoothly with the data, so a seed keeps its look from preview to preview.
             values, vectors = torch.linalg.eigh(covariances)
             self.slopes[group] = slopes

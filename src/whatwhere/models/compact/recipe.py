@@ -9,8 +9,9 @@ from torch.nn import functional as F
 
 from whatwhere.data.batches import Batch, Batches, Layout
 from whatwhere.data.spec import DataSpec
-from whatwhere.models.compact.generator import GEOMETRY, CompactGenerator, Sprites
+from whatwhere.models.compact.generator import CUT_OFF, GEOMETRY, SHAPE, CompactGenerator, Sprites
 from whatwhere.models.compact.losses import background_loss, box_map, pixel_loss
+from whatwhere.models.compact.prior import PER_COMPONENT
 from whatwhere.models.compact.teachers import ObjectDiscriminator, ObjectEncoder, SceneEncoder
 from whatwhere.models.family import Generator, Phase, Recipe, Update
 from whatwhere.nn.warp import crop, grow
@@ -223,7 +224,14 @@ class CompactRecipe(Recipe):
 
         scene_codes = scene_codes[_well_known(generator.split_scene(scene_codes)[0], misses, seen)]
         generator.scene_prior.fit(labels.new_zeros(len(scene_codes)), scene_codes[:, :0], scene_codes)
-        generator.object_prior.fit(labels, conditions, codes, self.config.variety or 1)
+        # Objects that the image's edge cuts off would pass their straight sides on to whole ones, so where a label has
+        # enough whole objects, those alone set its range of looks and shapes.
+        whole = conditions[:, CUT_OFF].sum(1) == 0
+        whole |= labels[whole].bincount(minlength=len(self.label_weights))[labels] < PER_COMPONENT
+        generator.object_prior.fit(labels, conditions, codes, self.config.variety or 1, typical=whole)
+        ends = conditions.new_tensor([0.005, 0.995])
         for label in labels.unique().tolist():
-            seen = conditions[labels == label, :GEOMETRY]
-            generator.geometry_range[label] = seen.quantile(seen.new_tensor([0.005, 0.995]), dim=0)
+            generator.geometry_range[label] = conditions[labels == label, :GEOMETRY].quantile(ends, dim=0)
+            generator.geometry_range[label, :, SHAPE] = conditions[whole & (labels == label), SHAPE].quantile(
+                ends, dim=0
+            )
