@@ -7,10 +7,16 @@ from whatwhere.pictures import enlarge, sheet, with_boxes
 from whatwhere.scene import Scene, SceneObject
 
 _TILE = 256  # Each picture is enlarged to this width.
+_SEED = 16
 
 Placed = tuple[str, float, float, float, float]
 
-_YEAR: list[Placed] = [(digit, 0.04 + 0.235 * n, 0.12 + 0.15 * n, 0.21, 0.31) for n, digit in enumerate("2019")]
+_YEAR: list[Placed] = [
+    ("2", 0.05, 0.1, 0.26, 0.3),
+    ("0", 0.34, 0.26, 0.23, 0.31),
+    ("1", 0.61, 0.42, 0.08, 0.31),
+    ("9", 0.74, 0.58, 0.21, 0.31),
+]
 _SIZES: list[Placed] = [
     ("8", 0.08, 0.2, 0.4, 0.6),
     ("4", 0.62, 0.08, 0.24, 0.31),
@@ -41,7 +47,7 @@ def demo() -> Image.Image:
         zoom = _TILE // model.size[0]
         for number, layout in enumerate(layouts):
             objects = [SceneObject(label=placed[0], box=placed[1:]) for placed in layout]
-            first, second = (Scene(objects=objects, seed=2 * number + n) for n in (0, 1))
+            first, second = (Scene(objects=objects, seed=_SEED + 2 * number + n) for n in (0, 1))
             row += [with_boxes(model.draw(first), first, zoom), enlarge(model.draw(second), zoom)]
         rows.append(row)
     return sheet(rows)
