@@ -1,5 +1,6 @@
 """Drawing speed in a warm process, and how long commands take: `python -m benchmarks.speed`."""
 
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -9,9 +10,12 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+import torch
 
 import whatwhere
+from benchmarks.literal import LiteralGenerator
 from whatwhere import Model, Scene, SceneObject
+from whatwhere.training.hardware import keep_freed_memory
 
 
 def seconds(action: Callable[[], object], repeats: int) -> float:
@@ -43,6 +47,27 @@ def drawing(name: str, objects: int, box: tuple[float, float], count: int) -> No
     print(f"{name}, {objects} objects: {1000 * one:.2f} ms for one image, {1000 * each:.3f} ms each in a batch")
 
 
+@torch.inference_mode()
+def against_the_paper(rounds: int = 7) -> None:
+    """The two take turns, so both meet the same load. The paper's side is the bare network, with random weights."""
+    model, paper = whatwhere.load("digits"), LiteralGenerator().eval()
+    many = scenes(model, 512, 3, (0.3, 0.32))
+    boxes = torch.tensor([[obj.box for obj in scene.objects] for scene in many[:32]])
+    batch = torch.randn(32, 100), torch.eye(10)[torch.randint(10, (32, 3))], boxes
+    remaining = itertools.cycle(many)
+    times = [
+        (
+            seconds(lambda: model.draw(next(remaining)), 100),
+            seconds(lambda: paper(*(part[:1] for part in batch)), 9),
+            seconds(lambda: list(model.draw_many(many)), 3) / len(many),
+            seconds(lambda: paper(*batch), 1) / 32,
+        )
+        for _ in range(rounds)
+    ]
+    for case, (ours, theirs) in zip(("one image", "in a batch"), np.median(times, 0).reshape(2, 2), strict=True):
+        print(f"digits, {case}: {1000 * ours:.2f} ms against the paper's {1000 * theirs:.1f} ms, {theirs / ours:.1f}x")
+
+
 def command(line: str, repeats: int) -> None:
     arguments = [Path(sys.executable).with_name("whatwhere"), *line.split()]
     with tempfile.TemporaryDirectory() as folder:
@@ -51,7 +76,8 @@ def command(line: str, repeats: int) -> None:
 
 
 if __name__ == "__main__":
-    drawing("digits", 3, (0.3, 0.32), 1024)
+    keep_freed_memory()
+    against_the_paper()
     drawing("chess", 12, (0.07, 0.2), 128)
     drawing("chess", 200, (0.07, 0.2), 16)
     command("--help", 15)

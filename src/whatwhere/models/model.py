@@ -60,6 +60,7 @@ class Model:
 
     def __init__(self, generator: Generator, header: Header) -> None:
         self.generator, self.header = generator.eval(), header
+        self._mode = "L" if header.spec.channels == 1 else "RGB"
         self._numbers = {name: number for number, name in enumerate(header.spec.labels)}
 
     def __repr__(self) -> str:
@@ -134,8 +135,8 @@ class Model:
         scene_seeds = np.array([scene.seed for scene in scenes], np.uint64)
         with torch.autocast("cpu", enabled=False):
             drawn = self.generator.draw(layout, scene_seeds, np.array([obj.seed for obj in objects], np.uint64))
-        pixels = (drawn * 127.5 + 128).clamp(0, 255).byte().permute(0, 2, 3, 1).squeeze(3).contiguous().numpy()
-        images = [Image.fromarray(array) for array in pixels]
+        pixels = (drawn.numpy() * 127.5 + 128).clip(0, 255).astype(np.uint8)
+        images = [Image.merge(self._mode, [Image.fromarray(band) for band in bands]) for bands in pixels]
         for image, scene in zip(images, scenes, strict=True):
             image.info["scene"] = scene.to_json()
         return images

@@ -67,32 +67,32 @@ class _Over(torch.autograd.Function):
 def composite(canvas: Tensor, sprites: Tensor, boxes: Tensor, index: Tensor) -> Tensor:
     """Stretch each sprite over its box and lay it on image `index` of `canvas`; later sprites are in front.
 
-    A sprite has the canvas's channels, premultiplied by opacity, and then the opacity. No pixel changes that its box
-    does not touch.
+    A sprite is square, and has the canvas's channels, premultiplied by opacity, and then the opacity. No pixel
+    changes that its box does not touch.
     """
     if not len(sprites):
         return canvas
     height, width = canvas.shape[2:]
-    corner, extent = np.split(boxes.cpu().numpy(), 2, axis=1)
-    first = np.floor(corner * (width, height)).clip(0, (width - 1, height - 1)).astype(int)
-    spans = np.ceil((corner + extent) * (width, height)).clip(first + 1, (width, height)).astype(int) - first
+    size = np.array([width, height])
+    scaled = boxes.cpu().numpy().reshape(-1, 2, 2) * size
+    corner, extent = scaled[:, 0], scaled[:, 1]
+    first = np.minimum(np.maximum(corner, 0), size - 1).astype(int)
+    spans = np.minimum(np.maximum(np.ceil(corner + extent), first + 1), size).astype(int) - first
 
     # Sprites of a similar size are resized together, so that one large box does not make all the others costly.
     # A stack's shape does not depend on who is in it, or moving one sprite could change how another is rounded.
-    sides, stacks = np.unique(2 ** np.ceil(np.log2(spans.max(1).clip(min=32))), return_inverse=True)
-    rows = np.empty_like(stacks)
+    sides = 2 ** np.ceil(np.log2(np.maximum(spans.max(1), 32)))
+    stacks, rows = np.empty((2, len(sides)), int)
     layers = []
-    for stack, side in enumerate(sides):
-        (members,) = np.nonzero(stacks == stack)
-        rows[members] = np.arange(len(members))
+    for stack, side in enumerate(sorted(set(sides.tolist()))):
+        (members,) = np.nonzero(sides == side)
+        stacks[members], rows[members] = stack, np.arange(len(members))
         chosen = slice(None) if len(members) == len(sprites) else torch.from_numpy(members)
-        x, y, w, h = boxes[chosen].unbind(1)
-        xs, ys = (
-            torch.from_numpy(first[members, axis, None] + np.arange(min(side, limit))).to(boxes)
-            for axis, limit in enumerate((width, height))
-        )
-        down = paste_weights(ys, y, h, sprites.shape[2], height, antialias=True)
-        across = paste_weights(xs, x, w, sprites.shape[3], width, antialias=True)
+        # Measured in pixels from the window's corner, both axes are alike, and one call serves them.
+        axes = np.stack([corner[members] - first[members], extent[members]]).transpose(0, 2, 1).reshape(2, -1)
+        start, length = torch.from_numpy(axes).to(sprites)
+        pixels = torch.arange(min(side, max(width, height)), dtype=sprites.dtype, device=sprites.device)
+        across, down = paste_weights(pixels, start, length, sprites.shape[2], 1, antialias=True).chunk(2)
         colour, opacity = resample(sprites[chosen], down, across).split([canvas.shape[1], 1], dim=1)
         layers += [colour, 1 - opacity]
 

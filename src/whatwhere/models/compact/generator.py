@@ -27,7 +27,6 @@ SHAPE, CUT_OFF = slice(0, 2), slice(4, 8)
 """Which of them give its size and shape, and which the edges that cut it off."""
 LABEL_SIZE = 32
 _SPRITE_VALUES = 2**24  # When drawing, objects go in chunks of about this many values, to bound memory.
-_SCENERY_GAIN = 10  # Each of these weights serves one place only, and has to learn faster than the shared ones.
 _LOGIT_LIMIT = 8  # Opacity is then within 0.1/255 of 0 or 1, and still has a gradient.
 
 
@@ -90,7 +89,7 @@ class CompactGenerator(Generator):
 
     def backgrounds(self, scene_codes: Tensor) -> Tensor:
         setting, tint = self.split_scene(scene_codes)
-        decoded = self.background(setting, _SCENERY_GAIN * self.scenery.permute(0, 3, 1, 2))
+        decoded = self.background(setting, self.scenery.permute(0, 3, 1, 2))
         return saturate(decoded.add(tint[:, :, None, None], alpha=0.1))
 
     def sprites(self, labels: Tensor, conditions: Tensor, codes: Tensor) -> Sprites:
@@ -113,10 +112,10 @@ class CompactGenerator(Generator):
         images = self.backgrounds(scene_codes)
         chunk = _SPRITE_VALUES // max(images[0].numel(), 16 * self.frame**2)
         for start in range(0, len(object_seeds), chunk):
-            some = layout.take(slice(start, start + chunk))
+            some = layout.take(slice(start, start + chunk)) if len(object_seeds) > chunk else layout
             # A box unlike any seen with its label is drawn as the nearest that was, and stretched to fit.
-            geometry = self.geometry(some.boxes).clamp(*self.geometry_range[some.labels].unbind(1))
-            conditions = torch.cat([geometry, scene_codes[some.index]], dim=1)
+            geometry = self.geometry(some.boxes).clamp(*self.geometry_range.index_select(0, some.labels).unbind(1))
+            conditions = torch.cat([geometry, scene_codes.index_select(0, some.index)], dim=1)
             codes = self.object_prior(some.labels, conditions, object_seeds[start : start + chunk])
             images = self.lay(images, self.sprites(some.labels, conditions, codes), some)
         return images

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 SLOPE = 0.2
+_DETAIL_GAIN = 10  # Each weight of a detail map serves one place only, and has to learn faster than the shared ones.
 
 
 def widen(channels: list[int], width: float) -> list[int]:
@@ -73,7 +74,7 @@ class Decoder(nn.Module):
         for up in self.ups:
             features = up(F.leaky_relu(features, SLOPE))
         if detail is not None:
-            features = features + detail
+            features = features.add(detail, alpha=_DETAIL_GAIN)
         cells = self.head(F.leaky_relu(features, SLOPE)).contiguous()
         return F.pixel_shuffle(cells, self.cell)[:, :, : self.size[0], : self.size[1]].float()
 

@@ -42,9 +42,12 @@ class CodePrior(nn.Module):
 
     def forward(self, groups: Tensor, conditions: Tensor, seeds: Seeds) -> Tensor:
         pick, normal = (torch.from_numpy(a).to(groups.device) for a in seeded_noise(seeds, self.means.shape[2]))
-        components = (self.thresholds[groups] < pick[:, None]).sum(1)
-        spread = normal[:, None] @ self.roots[groups, components].float()
-        return self.means[groups, components] + spread.baddbmm(conditions[:, None], self.slopes[groups])[:, 0]
+        # index_select costs a fraction of what indexing does, which shows when one small picture is drawn.
+        within = (self.thresholds.index_select(0, groups) < pick[:, None]).sum(1)
+        components = within.add_(groups, alpha=self.thresholds.shape[1])
+        means, roots = (table.flatten(0, 1).index_select(0, components) for table in (self.means, self.roots))
+        spread = means[:, None].baddbmm(normal[:, None], roots.float())
+        return spread.baddbmm(conditions[:, None], self.slopes.index_select(0, groups))[:, 0]
 
     def fit(
         self, groups: Tensor, conditions: Tensor, codes: Tensor, variety: float = 1, typical: Tensor | None = None
