@@ -21,15 +21,14 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("--split", default="test")
     parser.add_argument("-o", "--out", required=True)
-    parser.add_argument("--drawn-only", action="store_true", help="leave the photos out")
     args = parser.parse_args()
     model, data = whatwhere.load(args.model), select(with_splits(whatwhere.read_dataset(args.data)), args.split)
     count = COLUMNS * PAIRS_OF_ROWS
     samples = [data[n * len(data) // count] for n in range(count)]
     real = [sample.image.resize(model.size, Image.Resampling.LANCZOS) for sample in samples]
     drawn = [model.draw(Scene(objects=sample.scene.objects, seed=seed)) for seed, sample in enumerate(samples)]
-    kinds = [drawn] if args.drawn_only else [real, drawn]
-    sheet([images[start : start + COLUMNS] for start in range(0, count, COLUMNS) for images in kinds]).save(args.out)
+    rows = [images[start : start + COLUMNS] for start in range(0, count, COLUMNS) for images in (real, drawn)]
+    sheet(rows).save(args.out)
 
 
 if __name__ == "__main__":

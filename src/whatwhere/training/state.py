@@ -36,7 +36,7 @@ class State:
         self.phases = recipe.phases()
         self._networks = nn.ModuleDict({"live": recipe, "average": self.average})
         self._optimizers = recipe.optimizers()
-        self._rates = [(group, group["lr"]) for o in self._optimizers.values() for group in o.param_groups]
+        self._rates = [group["lr"] for group in self._groups()]
         self._weights = {
             name: [weight for group in optimizer.param_groups for weight in group["params"]]
             for name, optimizer in self._optimizers.items()
@@ -45,6 +45,9 @@ class State:
         self._buffers = list(zip(self.average.buffers(), recipe.generator.buffers(), strict=True))
         self._rng = torch.Generator(hardware.device)
 
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self._optimizers.values() for group in optimizer.param_groups]
+
     def advance(self, batch: Batch, spent: float) -> dict[str, Tensor]:
         """Take one step, with the share `spent` of the budget used, and return its losses."""
         position = self.position
@@ -52,7 +55,7 @@ class State:
         while position.phase + 1 < len(self.phases) and spent >= self.phases[position.phase].until:
             position.phase += 1
         factor = self.recipe.rate(position.step, spent)
-        for group, rate in self._rates:
+        for group, rate in zip(self._groups(), self._rates, strict=True):
             group["lr"] = rate * factor
         self._rng.manual_seed(int(np.random.SeedSequence([self._config.seed, 3, position.step]).generate_state(1)[0]))
 
@@ -104,5 +107,3 @@ class State:
                     weight = self._weights[name][int(number)]
                     moments[int(number)][field] = torch.empty_like(weight).copy_(value) if value.ndim else value
             optimizer.load_state_dict({"state": moments, "param_groups": optimizer.state_dict()["param_groups"]})
-        groups = [group for optimizer in self._optimizers.values() for group in optimizer.param_groups]
-        self._rates = [(group, rate) for group, (_, rate) in zip(groups, self._rates, strict=True)]

@@ -25,7 +25,7 @@ def fit_mixture(points: Tensor, components: int) -> tuple[Tensor, Tensor, Tensor
 class CodePrior(nn.Module):
     """For each group (a label), code = a linear function of the conditions + a sample from a Gaussian mixture.
 
-    The sample depends on the seed alone, so an object keeps its look while its box moves. No training code is stored.
+    The sample depends on the seed alone, so an object keeps its look while its box moves.
     """
 
     slopes: Tensor
