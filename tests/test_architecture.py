@@ -7,8 +7,8 @@ import whatwhere
 
 LAYERS = [
     ["scene", "errors"],
-    ["files"],
-    ["pictures", "scene_files", "data", "nn"],
+    ["files", "extras"],
+    ["pictures", "scene_files", "data", "nn", "text"],
     ["models"],
     ["training", "drawing", "showcase"],
     ["__init__"],
