@@ -1,17 +1,43 @@
 """A data set in memory: annotations and image paths. Pixels stay on disk until they are asked for."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, overload
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from whatwhere.data.images import load_image
 from whatwhere.scene import Scene
 
 Split = Literal["train", "val", "test"]
+
+AttributeGroups = tuple[tuple[str, tuple[str, ...]], ...]
+"""The name and the values of each group, such as `(("color", ("red", "blue")), ("shape", ("cube",)))`."""
+
+
+def unite_groups(declared: Iterable[AttributeGroups]) -> AttributeGroups:
+    """All the values of declarations that name the same groups, in first-seen order. Nothing if their names differ."""
+    distinct = [dict(groups) for groups in dict.fromkeys(declared) if groups]
+    if len({tuple(groups) for groups in distinct}) != 1:
+        return ()
+    return tuple((name, tuple(dict.fromkeys(v for groups in distinct for v in groups[name]))) for name in distinct[0])
+
+
+def attribute_values(label: str, groups: Mapping[str, Sequence[str]]) -> tuple[str, ...] | None:
+    """The value of each group that a label is made of, or `None` if it is no such combination."""
+    readings: dict[str, tuple[str, ...]] = {f"{label} ": ()}  # By the text that is left, as a value may hold spaces.
+    for values in groups.values():
+        readings = {
+            rest[len(value) + 1 :]: (*taken, value)
+            for rest, taken in readings.items()
+            for value in values
+            if rest.startswith(f"{value} ")
+        }
+    return readings.get("")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +54,10 @@ class Sample:
     grey: bool
     digest: str
     """The first 16 hex digits of the SHA-256 of the image file."""
+    attributes: AttributeGroups = field(default=(), repr=False)
+    """The data set's attribute groups, which all its samples share. `Dataset.attributes` is the form to use."""
+    text_vectors: NDArray[np.float32] | None = field(default=None, compare=False, repr=False)
+    """Captions that came already encoded: captions x size."""
 
     @property
     def image(self) -> Image.Image:
@@ -81,3 +111,9 @@ class Dataset(Sequence[Sample]):
         """How many objects carry each label, in the order of the names."""
         counts = Counter(obj.label for sample in self for obj in sample.scene.objects if obj.label)
         return dict(sorted(counts.items()))
+
+    @property
+    def attributes(self) -> dict[str, list[str]]:
+        """The values of each group, if every label is one value of each, joined by spaces. Else labels are atomic."""
+        groups = {name: list(values) for name, values in unite_groups(sample.attributes for sample in self)}
+        return groups if groups and all(attribute_values(label, groups) for label in self.labels) else {}

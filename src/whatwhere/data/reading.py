@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from whatwhere.data.boxes import Labelled, clean_boxes
-from whatwhere.data.dataset import Dataset, Problem, Sample
+from whatwhere.data.dataset import Dataset, Problem, Sample, attribute_values, unite_groups
 from whatwhere.data.folder import malformed
 from whatwhere.data.formats import SUPPORTED
 from whatwhere.data.images import ImageInfo, inspect_images
@@ -78,7 +79,23 @@ def _samples(entries: dict[Path, Entry], problems: list[Problem]) -> list[Sample
             scene = Scene.model_validate({"objects": objects, "caption": _captions(entry.records) or None})
         except ValidationError as error:
             raise malformed(entry.records[0].source, f"does not describe {path.name}: {explain(error)}") from error
-        samples.append(Sample(path, scene, entry.split, image.size, grey, image.digest))
+        vectors = next((record.text_vectors for record in entry.records if record.text_vectors is not None), None)
+        samples.append(Sample(path, scene, entry.split, image.size, grey, image.digest, text_vectors=vectors))
+    return _with_attributes(samples, [record for entry in entries.values() for record in entry.records], problems)
+
+
+def _with_attributes(samples: list[Sample], records: list[Record], problems: list[Problem]) -> list[Sample]:
+    """Give all samples the groups that the files declare, if every label is made of them."""
+    if not (declaring := [record for record in records if record.attributes]):
+        return samples
+    groups = unite_groups(record.attributes for record in declaring)
+    if not groups:
+        cause = "another file declares other groups"
+    elif strays := [label for label in Dataset(samples).labels if not attribute_values(label, dict(groups))]:
+        cause = f"the label {strays[0]!r} is not one value each of {', '.join(dict(groups))}"
+    else:
+        return [replace(sample, attributes=groups) for sample in samples]
+    problems.append(Problem("attribute groups not used", declaring[0].source, cause))
     return samples
 
 

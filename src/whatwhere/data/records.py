@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from whatwhere.data.dataset import Split
+import numpy as np
+from numpy.typing import NDArray
+
+from whatwhere.data.dataset import AttributeGroups, Split
 
 Corners = tuple[float, float, float, float]
 """x and y of one corner of a box, then of the opposite one."""
@@ -45,6 +48,9 @@ class Record:
     """Whether the format has one file for each image, so that an image without one is a background."""
     partial: bool = False
     """Whether the file repeats some labels of a fuller one, as COCO's keypoint files do."""
+    attributes: AttributeGroups = ()
+    """The groups that the file's labels are made of."""
+    text_vectors: NDArray[np.float32] | None = None
 
 
 def number(value: Any) -> float:

@@ -2,20 +2,22 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from whatwhere.data.dataset import Problem
+from whatwhere.data.dataset import AttributeGroups, Problem, attribute_values
 from whatwhere.data.folder import Folder, malformed
 from whatwhere.data.records import NO_CORNERS, Corners, RawBox, Record, corners_around, number
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import new_folder
-from whatwhere.scene import Scene, suggest
+from whatwhere.scene import Name, Scene, suggest
 
 _SECTIONS = {"images", "annotations", "categories"}
+_GROUPS = TypeAdapter(dict[Name, list[Name]], config=ConfigDict(coerce_numbers_to_str=True))
 
 
 def read(folder: Folder) -> Iterator[Record]:
@@ -52,6 +54,7 @@ def _records(path: Path, document: dict[str, Any], problems: list[Problem]) -> I
             boxes[image_id].append(RawBox(str(categories[category_id]["name"]), _corners(annotation), None, place))
     has_boxes = "annotations" in document and bool(categories or not captions)
     partial = any(category.get("keypoints") for category in categories.values())
+    attributes = _attributes(path, document)
     for image_id, image in images.items():
         yield Record(
             path,
@@ -60,7 +63,17 @@ def _records(path: Path, document: dict[str, Any], problems: list[Problem]) -> I
             size=(number(image.get("width")), number(image.get("height"))),
             captions=captions.get(image_id, ()),
             partial=partial,
+            attributes=attributes,
         )
+
+
+def _attributes(path: Path, document: dict[str, Any]) -> AttributeGroups:
+    try:
+        groups = _GROUPS.validate_python(document.get("attribute_groups") or {})
+    except ValidationError as error:
+        example = '{"color": ["red", "blue"], "shape": ["cube"]}'
+        raise malformed(path, f"needs 'attribute_groups' to list each group's values, as in {example}") from error
+    return tuple((name, tuple(values)) for name, values in groups.items())
 
 
 def _section(path: Path, document: dict[str, Any], name: str) -> list[dict[str, Any]]:
@@ -98,14 +111,25 @@ def _corners(annotation: dict[str, Any]) -> Corners:
 
 
 def write_coco(
-    items: Iterable[tuple[Image.Image, Scene]], out: Path, labels: Sequence[str], description: str = ""
+    items: Iterable[tuple[Image.Image, Scene]],
+    out: Path,
+    labels: Sequence[str],
+    description: str = "",
+    attributes: Mapping[str, Sequence[str]] | None = None,
 ) -> None:
     """Write `out/images/00000.png`, ... and `out/annotations.json`. `out` must be new or empty.
 
-    Images are saved as they arrive. Categories are numbered from 1 in the order of `labels`.
+    Images are saved as they arrive. Categories are numbered from 1 in the order of `labels`. `attributes` declares the
+    groups that the labels are made of. The scenes' captions, if they have any, go to `out/captions.json`.
     """
     ids = {label: index for index, label in enumerate(dict.fromkeys(labels), 1)}
+    if attributes and (strays := [label for label in ids if not attribute_values(label, attributes)]):
+        raise WhatwhereError(
+            f"The label {strays[0]!r} is not one value each of {', '.join(attributes)}, joined by spaces. "
+            "Add its values to the attribute groups, or leave the groups out."
+        )
     images: list[dict[str, Any]] = []
+    captions: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
     with new_folder(out) as folder:
         (folder / "images").mkdir()
@@ -113,6 +137,8 @@ def write_coco(
             name = f"{index:05d}.png"
             image.save(folder / "images" / name)
             images.append({"id": index + 1, "file_name": name, "width": image.width, "height": image.height})
+            for caption in filter(None, [scene.caption] if isinstance(scene.caption, str) else scene.caption or ()):
+                captions.append({"id": len(captions) + 1, "image_id": index + 1, "caption": caption})
             for obj in scene.objects:
                 if obj.box is None or obj.label is None:
                     raise WhatwhereError(f"An object of image {index} lacks a label or a box. COCO needs both.")
@@ -123,11 +149,11 @@ def write_coco(
                 bbox = [round(value * side, 6) for value, side in zip(obj.box, image.size * 2, strict=True)]
                 ours = {"id": len(annotations) + 1, "image_id": index + 1, "category_id": ids[obj.label]}
                 annotations.append(ours | {"bbox": bbox, "area": round(bbox[2] * bbox[3], 6), "iscrowd": 0})
-        document = {
-            "info": {"description": description},
-            "licenses": [],
-            "categories": [{"id": index, "name": label} for label, index in ids.items()],
-            "images": images,
-            "annotations": annotations,
-        }
+        common: dict[str, Any] = {"info": {"description": description}, "licenses": [], "images": images}
+        categories = [{"id": index, "name": label} for label, index in ids.items()]
+        document = common | {"categories": categories, "annotations": annotations}
+        if attributes:
+            document["attribute_groups"] = {name: list(values) for name, values in attributes.items()}
+        if captions:
+            (folder / "captions.json").write_text(json.dumps(common | {"annotations": captions}), encoding="utf-8")
         (folder / "annotations.json").write_text(json.dumps(document), encoding="utf-8")
