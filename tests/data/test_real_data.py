@@ -39,6 +39,7 @@ def unpack(tmp_path):
         ),
         ("coco", {"train": 130, "val": 128}, 2196 - 23, 80, 1290, {}),  # 23 are crowds.
         ("coco-val3k", {"val": 2874}, 26886 - 1, 80, 14377, {"box of zero size": 1}),
+        ("clevr", {"train": 267 + 10, None: 10}, 1721 + 65 + 56, 24, 0, {"image not found": 990}),
     ],
 )
 def test_counts(unpack, name, splits, objects, labels, captions, problems):
@@ -54,6 +55,14 @@ def test_one_sample_exported_in_three_formats_agrees_with_itself(unpack):
     data = read_dataset(unpack("tool-exports") / "cvat-multi-format")
     assert (len(data), sum(data.labels.values())) == (8, 16)
     assert {problem.kind for problem in data.problems} == {"image not found"}
+
+
+def test_halved_clevr_has_the_boxes_of_the_original(unpack):
+    root = unpack("clevr")
+    halved = {sample.path.name: sample.scene.objects for sample in read_dataset(root / "CLEVR_v1.0")}
+    for sample in read_dataset(root / "original-size"):
+        expected = [(obj.label, pytest.approx(obj.box)) for obj in halved[sample.path.name]]
+        assert [(obj.label, obj.box) for obj in sample.scene.objects] == expected
 
 
 def test_pose_rows_without_a_yaml(unpack):

@@ -48,9 +48,11 @@ def clean_boxes(record: Record, image: ImageInfo, problems: list[Problem]) -> li
             f"{record.source} gives the image {record.names[0]!r} {len(record.boxes):,} objects, "
             f"and the limit is {MAX_OBJECTS:,}. Cut the image into tiles, or leave it out."
         )
+    if record.at_size:
+        record = record.at_size(record, image.size)
     width, height, orientation = _frame(record, image, problems)
     kept: dict[Labelled, None] = {}
-    for raw in record.boxes:
+    for raw in record.boxes or ():
         x0, y0, x1, y1 = raw.corners
         x0, y0, x1, y1 = _upright((x0 / width, y0 / height, x1 / width, y1 / height), orientation)
         (left, across), (top, down) = _span(x0, x1), _span(y0, y1)
@@ -80,6 +82,11 @@ def _span(a: float, b: float) -> tuple[float, float]:
     return start, (b if b < 1 else 1.0) - start
 
 
+def same_shape(first: tuple[float, float], second: tuple[float, float]) -> bool:
+    """Whether two sizes have one aspect ratio."""
+    return math.isclose(first[0] / first[1], second[0] / second[1], rel_tol=_SAME_SHAPE)
+
+
 def _frame(record: Record, image: ImageInfo, problems: list[Problem]) -> tuple[float, float, int]:
     """The width and height that the boxes are measured in, and the EXIF orientation that makes them upright."""
     if record.fractions:
@@ -95,7 +102,7 @@ def _frame(record: Record, image: ImageInfo, problems: list[Problem]) -> tuple[f
     frame: tuple[float, float, int] = (*image.size, 1)
     outcome = "boxes taken as the image's own pixels"
     for (width, height), orientation in reversed(frames):
-        if math.isclose(declared[0] / declared[1], width / height, rel_tol=_SAME_SHAPE):
+        if same_shape(declared, (width, height)):
             frame, outcome = (*declared, orientation), "boxes scaled to the image"
     sizes = f"{declared[0]:g}x{declared[1]:g} declared, {image.size[0]}x{image.size[1]} found"
     problems.append(Problem("image size is not as declared", record.source, f"{record.names[0]}: {sizes}; {outcome}"))

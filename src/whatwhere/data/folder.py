@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from whatwhere.data.dataset import Problem
 from whatwhere.data.images import SUFFIXES
-from whatwhere.data.splits import split_mentioned, split_of_folders
+from whatwhere.data.splits import split_mentioned, split_named, split_of_folders
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import RUN_RECORD
 
@@ -84,6 +84,7 @@ class Folder:
             else:
                 self._others.append(self.path(parts))
         self._image_folders = {image[:-1] for image in self.images}
+        self._above_images = {folders[:end] for folders in self._image_folders for end in range(len(folders) + 1)}
 
     def _walk(self, parts: Parts, above: tuple[Path, ...]) -> Iterator[Parts]:
         try:
@@ -127,8 +128,11 @@ class Folder:
         """Whether any image has this name, its ending aside."""
         return stem_of(name) in self._by_stem
 
-    def find(self, name: str, source: Path) -> Match | None:
-        """The image that the annotation file `source` means by `name`. Two that fit equally are an error."""
+    def find(self, name: str, source: Path, nearby: bool = False) -> Match | None:
+        """The image that the annotation file `source` means by `name`. Two that fit equally are an error.
+
+        With `nearby`, it is sought only under the nearest folder around `source` that holds any images.
+        """
         if not (wanted := parts_of(name)):
             return None
         near = self.folders_of(source)
@@ -136,6 +140,10 @@ class Folder:
         if len(wanted) > 1:
             bases += [near[:end] for end in reversed(range(len(near)))]
         namesakes = self._by_stem.get(stem_of(wanted[-1]), {})
+        if nearby:
+            home = next((near[:end] for end in range(len(near), 0, -1) if near[:end] in self._above_images), ())
+            namesakes = {at: images for at, images in namesakes.items() if at[: len(home)] == home}
+            bases = [base for base in bases if len(base) >= len(home)]
         for rank, base in enumerate(bases):
             if base + wanted in self.images:
                 return Match((1, -rank), base + wanted)
@@ -155,7 +163,12 @@ class Folder:
         """Rule out a namesake in another split, or in a folder next to the one that is named."""
         if folders == near:
             return True
-        if len({split_of_folders(folders), split_of_folders(near)} - {None}) > 1:
+        ours, theirs = split_of_folders(near), split_of_folders(folders)
+        # The papers test on COCO's validation images, which are in `test/val2014` or called `COCO_val2014_...`.
+        borrowed = (ours, theirs) == ("test", "val") and (
+            "test" in map(split_named, folders) or split_mentioned(wanted[-1]) == "val"
+        )
+        if ours and theirs and ours != theirs and not borrowed:
             return False
         named = folders[:-1] + wanted[-2:-1]
         return len(wanted) < 2 or not folders or named == folders or named not in self._image_folders

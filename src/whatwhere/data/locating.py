@@ -67,7 +67,7 @@ def _roots(path: Path) -> list[Path]:
 
 def _match(folder: Folder, record: Record) -> Match | None:
     for name in record.names:
-        if match := folder.find(name, record.source):
+        if match := folder.find(name, record.source, record.nearby):
             return match
     return None
 

@@ -24,7 +24,6 @@ class _Refused(Exception):
 class _Maker:
     """Stands for a function or class that a file names, and builds the same value in a way of our own."""
 
-    name: str
     make: Callable[..., Any]
 
 
@@ -75,7 +74,8 @@ def _build(loader: Any) -> None:
     elif isinstance(target, np.ndarray):
         shape, kind, fortran, data = state[-4:]
         array = _array(data, kind, shape, "F" if fortran else "C")
-        target.__setstate__((1, array.shape, array.dtype, False, array.tobytes()))
+        checked: Any = 1, array.shape, array.dtype, False, array.tobytes()
+        target.__setstate__(checked)
     else:
         raise _Refused("an instance of a class")
 
@@ -92,6 +92,7 @@ def _instance(_: Any) -> None:
 class _Loader(pickle._Unpickler):
     """The loader that is written in Python, since only its instructions can be replaced."""
 
+    read: Callable[[int], bytes]
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = {
         **pickle._Unpickler.dispatch,
         **dict.fromkeys(pickle.INST + pickle.OBJ + pickle.NEWOBJ + pickle.NEWOBJ_EX, _instance),
@@ -105,8 +106,10 @@ class _Loader(pickle._Unpickler):
         named = f"{module}.{name}"
         usual = named.replace("__builtin__.", "builtins.").replace("numpy._core.", "numpy.core.")
         if usual not in _MAKERS:
+            if not self.read(1):  # The file ends in the middle of the name.
+                raise EOFError
             raise _Refused(f"a reference to the code {named[:80]!r}")
-        return _Maker(named, _MAKERS[usual])
+        return _Maker(_MAKERS[usual])
 
 
 def _refuse_stand_ins(value: Any) -> None:

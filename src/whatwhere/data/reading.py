@@ -81,7 +81,15 @@ def _samples(entries: dict[Path, Entry], problems: list[Problem]) -> list[Sample
             raise malformed(entry.records[0].source, f"does not describe {path.name}: {explain(error)}") from error
         vectors = next((record.text_vectors for record in entry.records if record.text_vectors is not None), None)
         samples.append(Sample(path, scene, entry.split, image.size, grey, image.digest, text_vectors=vectors))
+    _refuse_mixed_vectors(samples)
     return _with_attributes(samples, [record for entry in entries.values() for record in entry.records], problems)
+
+
+def _refuse_mixed_vectors(samples: list[Sample]) -> None:
+    sizes = {sample.text_vectors.shape[1]: sample.path for sample in samples if sample.text_vectors is not None}
+    if len(sizes) > 1:
+        found = " and ".join(f"{size} for {path}" for size, path in sizes.items())
+        raise WhatwhereError(f"The text vectors differ in size: {found}. Compute them all with one encoder.")
 
 
 def _with_attributes(samples: list[Sample], records: list[Record], problems: list[Problem]) -> list[Sample]:

@@ -1,7 +1,7 @@
 """What a format's reader yields: annotations as they are written, before anything is checked."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,12 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whatwhere.data.dataset import AttributeGroups, Split
+from whatwhere.errors import WhatwhereError
 
 Corners = tuple[float, float, float, float]
 """x and y of one corner of a box, then of the opposite one."""
 
 NO_CORNERS: Corners = (math.nan,) * 4
 """Stands for a box whose numbers are missing."""
+
+PIXELS_FROM = 2
+"""No box is twice as large as its image, so a longer side is not a fraction."""
 
 
 class RawBox(NamedTuple):
@@ -51,6 +55,10 @@ class Record:
     attributes: AttributeGroups = ()
     """The groups that the file's labels are made of."""
     text_vectors: NDArray[np.float32] | None = None
+    nearby: bool = False
+    """Whether the image lies with the file, so that a namesake in a data set next to it is another picture."""
+    at_size: "Callable[[Record, tuple[int, int]], Record] | None" = None
+    """Completes a record whose boxes depend on the width and height of the image."""
 
 
 def number(value: Any) -> float:
@@ -59,6 +67,22 @@ def number(value: Any) -> float:
         return float(value)
     except (TypeError, ValueError, OverflowError):
         return math.nan
+
+
+def corners_of_xywh(box: Any) -> Corners:
+    """The corners of a list of x, y, width, height."""
+    if not isinstance(box, list) or len(box) != 4:
+        return NO_CORNERS
+    x, y, width, height = map(number, box)
+    return x, y, x + width, y + height
+
+
+def in_pixels(place: str, box: Sequence[float], form: str) -> WhatwhereError:
+    """The error for a box in pixels, in a format that is in fractions."""
+    return WhatwhereError(
+        f"{place}: {' '.join(f'{value:g}' for value in box)} looks like pixels, but {form} "
+        "coordinates are fractions of the image, from 0 to 1. Divide them by the image's width and height."
+    )
 
 
 def corners_around(points: Sequence[float]) -> Corners:

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from whatwhere.data.dataset import AttributeGroups, Problem, attribute_values
 from whatwhere.data.folder import Folder, malformed
-from whatwhere.data.records import NO_CORNERS, Corners, RawBox, Record, corners_around, number
+from whatwhere.data.records import Corners, RawBox, Record, corners_around, corners_of_xywh, number
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import new_folder
 from whatwhere.scene import Name, Scene, suggest
@@ -20,20 +20,14 @@ _SECTIONS = {"images", "annotations", "categories"}
 _GROUPS = TypeAdapter(dict[Name, list[Name]], config=ConfigDict(coerce_numbers_to_str=True))
 
 
-def read(folder: Folder) -> Iterator[Record]:
-    """A record for each image of each COCO file."""
-    for path in folder.annotation_files(".json"):
-        try:
-            document = json.loads(path.read_bytes())
-        except UnicodeDecodeError as error:
-            raise malformed(path, "is not UTF-8 text") from error
-        except (ValueError, RecursionError) as error:
-            raise malformed(path, f"is not valid JSON ({error})") from error
-        if isinstance(document, dict) and len(_SECTIONS & document.keys()) >= 2:
-            yield from _records(path, document, folder.problems)
+def recognises(document: Any) -> bool:
+    """Whether parsed JSON is meant as COCO."""
+    return isinstance(document, dict) and len(_SECTIONS & document.keys()) >= 2
 
 
-def _records(path: Path, document: dict[str, Any], problems: list[Problem]) -> Iterator[Record]:
+def records(folder: Folder, path: Path, document: dict[str, Any]) -> Iterator[Record]:
+    """A record for each image of a COCO file."""
+    problems = folder.problems
     if "images" not in document:
         raise malformed(path, "has no 'images' list")
     images = _by_id(path, document, "images", "file_name")
@@ -102,12 +96,9 @@ def _id(value: Any) -> str:
 
 def _corners(annotation: dict[str, Any]) -> Corners:
     bbox, polygons = annotation.get("bbox"), annotation.get("segmentation")
-    if isinstance(bbox, list) and len(bbox) == 4:
-        x, y, width, height = map(number, bbox)
-        return x, y, x + width, y + height
     if not bbox and isinstance(polygons, list) and all(isinstance(polygon, list) for polygon in polygons):
         return corners_around([number(value) for polygon in polygons for value in polygon])
-    return NO_CORNERS
+    return corners_of_xywh(bbox)
 
 
 def write_coco(

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from whatwhere.data.records import Corners, corners_around
+from whatwhere.data.records import PIXELS_FROM, Corners, corners_around, in_pixels
 from whatwhere.errors import WhatwhereError
 
 Reading = Literal["polygon", "pose"]
 
 _BOX = 5  # The most numbers that a plain box has: four and a confidence.
-_PIXELS_FROM = 2  # No box is twice as large as its image.
 _ROUNDING = 1e-3
 _MOSTLY = 0.9  # Annotators put a few keypoints just outside the box.
 
@@ -74,9 +73,6 @@ def corners_of(row: Row, reading: Reading) -> Corners:
     values = row.values
     polygon = reading == "polygon" and len(values) > _BOX
     x0, y0, x1, y1 = corners_around(values[: len(values) // 2 * 2]) if polygon else _centred(values)
-    if _PIXELS_FROM < max(abs(x1 - x0), abs(y1 - y0)) < math.inf:
-        raise WhatwhereError(
-            f"{row.path}:{row.line}: {' '.join(f'{value:g}' for value in values[:4])} looks like pixels, but YOLO "
-            "coordinates are fractions of the image, from 0 to 1. Divide them by the image's width and height."
-        )
+    if PIXELS_FROM < max(abs(x1 - x0), abs(y1 - y0)) < math.inf:
+        raise in_pixels(f"{row.path}:{row.line}", values[:4], "YOLO")
     return x0, y0, x1, y1
