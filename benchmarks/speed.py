@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 import whatwhere
-from benchmarks.literal import LiteralGenerator
+from benchmarks.literal import System, example_inputs
 from whatwhere import Model, Scene, SceneObject
 from whatwhere.training.hardware import keep_freed_memory
 
@@ -50,17 +50,17 @@ def drawing(name: str, objects: int, box: tuple[float, float], count: int) -> No
 @torch.inference_mode()
 def against_the_paper(rounds: int = 7) -> None:
     """The two take turns, so both meet the same load. The paper's side is the bare network, with random weights."""
-    model, paper = whatwhere.load("digits"), LiteralGenerator().eval()
+    model, paper = whatwhere.load("digits"), System("op-mnist").eval()
     many = scenes(model, 512, 3, (0.3, 0.32))
     boxes = torch.tensor([[obj.box for obj in scene.objects] for scene in many[:32]])
-    batch = torch.randn(32, 100), torch.eye(10)[torch.randint(10, (32, 3))], boxes
+    one, batch = (example_inputs("op-mnist", count)._replace(boxes=boxes[:count]) for count in (1, 32))
     remaining = itertools.cycle(many)
     times = [
         (
             seconds(lambda: model.draw(next(remaining)), 100),
-            seconds(lambda: paper(*(part[:1] for part in batch)), 9),
+            seconds(lambda: paper.generate(one), 9),
             seconds(lambda: list(model.draw_many(many)), 3) / len(many),
-            seconds(lambda: paper(*batch), 1) / 32,
+            seconds(lambda: paper.generate(batch), 1) / 32,
         )
         for _ in range(rounds)
     ]
