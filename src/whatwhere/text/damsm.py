@@ -52,7 +52,7 @@ class WordEncoder(TextEncoder):
         nn.init.uniform_(self.encoder.weight, -_INIT, _INIT)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         self.rnn.flatten_parameters()  # Copying scatters the weights, which cuDNN wants in one block.
 
     def _known(self, caption: str) -> list[int]:

@@ -19,7 +19,7 @@ from whatwhere.text.inception import Inception
 DAMSM_BACKBONE = "inception_v3.tv_in1k"
 EMBEDDING_BACKBONE = "mobilenetv3_small_100.lamb_in1k"
 EMBEDDING_SIZE = 1024
-_EMBEDDING_LENGTH = 8
+_EMBEDDING_LENGTH = 8  # Against the margin of 1. Shorter learns more slowly; longer only shrinks the text vectors.
 _KIND = "image backbone"
 _STRIDE = 16
 
@@ -59,7 +59,9 @@ def vision_channels(name: str) -> tuple[int, int]:
     """The channels of `Seen.regions` and of `Seen.whole`. No weights are read, and timm's own names need no hub."""
     with loading(_KIND, name):
         source = _source(name)
-        config = read_json(need(name, "config.json")) if source == name else {"architecture": name.partition(".")[0]}
+        config: Any = (
+            read_json(need(name, "config.json")) if source == name else {"architecture": name.partition(".")[0]}
+        )
         network, place = _untrained(name, config["architecture"], config.get("model_args", {}))
         return network.feature_info[place]["num_chs"], network.num_features
 
