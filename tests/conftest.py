@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import settings
 from PIL import Image, ImageDraw
+from safetensors.torch import save_file
 
 import whatwhere
 from whatwhere import Scene
@@ -26,6 +28,11 @@ def toy_picture(rng, size):
     return image, Scene(objects=objects)
 
 
+def with_captions(image, scene):
+    left, right = (obj.label for obj in scene.objects)
+    return image, scene.model_copy(update={"caption": [f"a {left} and a {right}", f"{right} to the right of {left}"]})
+
+
 @pytest.fixture(scope="session")
 def make_toys(tmp_path_factory):
     def make(count=5, size=(64, 48), seed=0, change=lambda image, scene: (image, scene)):
@@ -39,6 +46,21 @@ def make_toys(tmp_path_factory):
 @pytest.fixture(scope="session")
 def toys(make_toys):
     return make_toys()
+
+
+@pytest.fixture(scope="session")
+def captioned(make_toys):
+    return make_toys(6, change=with_captions)
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """A timm folder with a tiny, untrained network."""
+    timm, folder = pytest.importorskip("timm"), tmp_path_factory.mktemp("backbone")
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_resnet", num_classes=0).state_dict(), folder / "model.safetensors")
+    (folder / "config.json").write_text('{"architecture": "test_resnet", "num_classes": 0}')
+    return str(folder)
 
 
 @pytest.fixture(scope="session")

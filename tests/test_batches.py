@@ -12,7 +12,7 @@ import whatwhere
 from whatwhere import Dataset, Scene
 from whatwhere.data import cache
 from whatwhere.data.augment import cut_view
-from whatwhere.data.batches import Batches
+from whatwhere.data.batches import Batches, Feed
 from whatwhere.data.holdout import with_splits
 from whatwhere.data.spec import DataSpec
 
@@ -45,7 +45,7 @@ def test_a_labels_last_image_is_never_held_out(data):
 def test_a_survey_shows_every_label_even_at_the_ends_of_a_wide_image(data, make_toys, tmp_path):
     ends = Scene(objects=[{"label": "left", "box": [0, 0, 0.02, 1]}, {"label": "right", "box": [0.98, 0, 0.02, 1]}])
     mixed = Dataset([*data, replace(whatwhere.read_dataset(make_toys(1, (640, 48)))[0], scene=ends)])
-    survey = Batches(mixed, DataSpec.of(mixed), tmp_path, batch_size=1).survey(4, 2)
+    survey = Batches(mixed, DataSpec.of(mixed), tmp_path, Feed(DataSpec.of(mixed).size, 1)).survey(4, 2)
     assert torch.cat([batch.layout.labels for batch in survey]).unique().tolist() == [0, 1, 2, 3]
 
 
@@ -96,7 +96,7 @@ def test_a_box_stays_on_its_object(seed, mirror):
 def test_mixed_aspect_ratios_are_not_squashed(make_toys, tmp_path, augment):
     data = whatwhere.read_dataset(make_toys(4, (64, 48)), make_toys(3, (192, 48)))
     spec = DataSpec.of(data)
-    batch = Batches(data, spec, tmp_path, batch_size=40, **augment).at(0)
+    batch = Batches(data, spec, tmp_path, Feed(spec.size, 40, **augment)).at(0)
     boxes = batch.layout.boxes * torch.tensor(spec.size * 2)
     uncut = (boxes[:, :2] > 0.5).all(1) & (boxes[:, :2] + boxes[:, 2:] < torch.tensor(spec.size) - 0.5).all(1)
     assert uncut.sum() > 10
@@ -106,7 +106,7 @@ def test_mixed_aspect_ratios_are_not_squashed(make_toys, tmp_path, augment):
 
 
 def test_every_image_is_used_once_before_any_is_used_again(data, tmp_path):
-    batches = Batches(data, DataSpec.of(data), tmp_path, batch_size=6)
+    batches = Batches(data, DataSpec.of(data), tmp_path, Feed(DataSpec.of(data).size, 6))
     assert len(torch.cat([batches.at(step).images for step in range(5)]).unique(dim=0)) == 30
 
 

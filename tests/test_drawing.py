@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 import whatwhere
 from whatwhere import Scene, WhatwhereError
-from whatwhere.models.model import BUNDLED
+from whatwhere.models.header import BUNDLED
 from whatwhere.scene import MAX_OBJECTS
 
 seeds = st.integers(0, 2**32)

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 
 import whatwhere
 from whatwhere import Scene, WhatwhereError
-from whatwhere.data.batches import Batch, Batches
+from whatwhere.data.batches import Batches
 from whatwhere.training import loop
 from whatwhere.training.hardware import Hardware
 
@@ -160,7 +160,7 @@ def test_two_processes_cannot_share_a_run(toys, tmp_path):
 def test_a_non_finite_loss_leaves_the_last_good_model(toys, tmp_path, at_step, when):
     train(toys, tmp_path, steps=4)
     kept = {name: (tmp_path / name).read_bytes() for name in ("model.safetensors", "checkpoint.safetensors")}
-    at_step(when, lambda batch: Batch(batch.images * torch.nan, batch.layout))
+    at_step(when, lambda batch: replace(batch, images=batch.images * torch.nan))
     with pytest.raises(WhatwhereError, match=r"no longer finite.*last good model"):
         train(toys, tmp_path, steps=10)
     assert kept == {name: (tmp_path / name).read_bytes() for name in kept}

@@ -8,9 +8,13 @@ if TYPE_CHECKING:
     from whatwhere.data.dataset import Sample as Sample
     from whatwhere.data.formats.coco import write_coco as write_coco
     from whatwhere.data.multi_mnist import make_multi_mnist as make_multi_mnist
+    from whatwhere.data.pickles import read_embeddings as read_embeddings
     from whatwhere.data.reading import read_dataset as read_dataset
+    from whatwhere.data.shapes import make_shapes as make_shapes
+    from whatwhere.errors import UnreadText as UnreadText
     from whatwhere.errors import WhatwhereError as WhatwhereError
     from whatwhere.models.describe import info as info
+    from whatwhere.models.importing import import_checkpoint as import_checkpoint
     from whatwhere.models.model import Model as Model
     from whatwhere.models.model import load as load
     from whatwhere.pictures import save_png as save_png
@@ -28,12 +32,16 @@ _HOMES = {
     "Sample": "data.dataset",
     "Scene": "scene",
     "SceneObject": "scene",
+    "UnreadText": "errors",
     "WhatwhereError": "errors",
     "demo": "showcase",
+    "import_checkpoint": "models.importing",
     "info": "models.describe",
     "load": "models.model",
     "make_multi_mnist": "data.multi_mnist",
+    "make_shapes": "data.shapes",
     "read_dataset": "data.reading",
+    "read_embeddings": "data.pickles",
     "save_png": "pictures",
     "train": "training.api",
     "write_coco": "data.formats.coco",

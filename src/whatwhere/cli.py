@@ -2,14 +2,15 @@
 
 import json
 import sys
+import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from typer import Argument, Option
 
 import whatwhere
-from whatwhere.errors import WhatwhereError
+from whatwhere.errors import UnreadText, WhatwhereError
 
 app = typer.Typer(
     help="Say what goes where, and get that image.",
@@ -24,6 +25,18 @@ app.add_typer(make_data, name="make-data")
 
 # A string and not a Path, which would turn ./digits (the user's own run) into digits (the bundled model).
 ModelName = Annotated[str, Argument(metavar="MODEL", help="A bundled model's name, a model file or a run folder.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting that `whatwhere info PRESET` lists.")
+]
+NewFolder = Annotated[Path, Option("--out", "-o", help="A new folder.")]
+Count = Annotated[int, Option("--count", "-n", min=1, help="How many images.")]
+
+
+def _settings(given: list[str] | None) -> dict[str, str]:
+    for setting in given or []:
+        if "=" not in setting:
+            raise WhatwhereError(f"Cannot read the setting {setting!r}. Write KEY=VALUE, such as width=2.")
+    return dict(setting.split("=", 1) for setting in given or [])
 
 
 def _show_version(wanted: bool) -> None:
@@ -63,41 +76,42 @@ def draw(
     ] = None,
     caption: Annotated[str | None, Option(help="The caption, for a model that was trained with them.")] = None,
     seed: Annotated[int | None, Option(help="The scene's seed. In a .jsonl it counts up line by line.")] = None,
+    off: Annotated[str | None, Option(metavar="object|global", help="Draw with this pathway switched off.")] = None,
+    device: Annotated[str, Option(metavar="cpu|cuda|mps|auto", help="Where to draw.")] = "cpu",
 ) -> None:
     """Draw objects where you ask for them."""
     from whatwhere.drawing import draw_files
+    from whatwhere.models.family import Pathway
 
-    drawn = draw_files(whatwhere.load(model), out, scenes, objects or [], caption, seed)
+    loaded = whatwhere.load(model).to(device)
+    drawn = draw_files(loaded, out, scenes, objects or [], caption, seed, cast("Pathway | None", off))
     print(f"Wrote {out} " + (f"(seed {drawn[0].seed})" if len(drawn) == 1 else f"({len(drawn):,} pictures)"))
 
 
 @app.command()
 def train(
-    data: Annotated[
-        list[Path], Argument(metavar="DATA...", help="COCO, Pascal VOC or YOLO folders or annotation files.")
-    ],
+    data: Annotated[list[Path], Argument(metavar="DATA...", help="Annotated folders, or annotation files.")],
     out: Annotated[Path, Option("--out", "-o", help="The run folder. The same command again resumes it.")],
-    preset: Annotated[str, Option(help="The kind of model.")] = "compact",
-    minutes: Annotated[float | None, Option(help="How long to train in all. [default: 10]")] = None,
+    preset: Annotated[
+        str, Option(help="compact, op-mnist, op-clevr, op-stackgan-1, op-stackgan-2 or op-attngan.")
+    ] = "compact",
+    minutes: Annotated[
+        float | None, Option(help="How long to train in all. [default: 10 for compact, else the paper's schedule]")
+    ] = None,
     steps: Annotated[int | None, Option(help="How many steps to train in all, in place of --minutes.")] = None,
-    batch_size: Annotated[int | None, Option(help="Images in a step. [default: from the data]")] = None,
+    batch_size: Annotated[int | None, Option(help="Images in a step. [default: the preset's]")] = None,
     size: Annotated[int | None, Option(help="The longer side, 64 to 512. [default: the data's, up to 256]")] = None,
     precision: Annotated[
         str, Option(metavar="auto|fp32|bf16", help="auto takes bf16 if the hardware has it.")
     ] = "auto",
     device: Annotated[str, Option(metavar="auto|cuda|mps|cpu", help="auto takes the first that is there.")] = "auto",
     seed: Annotated[int | None, Option(help="Fixes the first weights and the order of images. [default: 0]")] = None,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting that `whatwhere info PRESET` lists.")
-    ] = None,
+    settings: Settings = None,
     credit: Annotated[str, Option(help="Whose data this is; stored in the model.")] = "",
     terms: Annotated[str, Option(help="The data's terms of use; stored in the model.")] = "",
 ) -> None:
     """Learn to draw from an annotated folder."""
-    for setting in settings or []:
-        if "=" not in setting:
-            raise WhatwhereError(f"Cannot read the setting {setting!r}. Write KEY=VALUE, such as width=2.")
-    dataset = whatwhere.read_dataset(*data)
+    chosen, dataset = _settings(settings), whatwhere.read_dataset(*data)
 
     from whatwhere.training.hardware import keep_freed_memory
 
@@ -111,12 +125,17 @@ def train(
         batch_size=batch_size,
         size=size,
         seed=seed,
-        settings=dict(setting.split("=", 1) for setting in settings or []),
+        settings=chosen,
         precision=precision,
         device=device,
         credit=credit,
         terms=terms,
     )
+
+
+def _typed(value: object) -> str:
+    """A setting as `--set` takes it."""
+    return "auto" if value is None else ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _readable(facts: dict[str, Any]) -> dict[str, str]:
@@ -126,16 +145,16 @@ def _readable(facts: dict[str, Any]) -> dict[str, str]:
         "labels": ", ".join(facts["labels"]),
         "keypoints": ", ".join(facts["keypoints"]) or "none",
         "parameters": ", ".join(f"{name} {count:,}" for name, count in facts["parameters"].items()),
-        "settings": " ".join(f"{key}={'auto' if value is None else value}" for key, value in facts["config"].items()),
+        "settings": " ".join(f"{key}={_typed(value)}" for key, value in facts["config"].items()),
     }
     if "training" not in facts:
         return lines | {"note": "Size, labels and parameters follow the data. These are for an example."}
-    return lines | {
-        "data": "{data}: {images:,} images, {objects:,} objects".format(**facts["training"]),
-        "training": "{steps:,} steps in {seconds:.0f} s on {device}, in {precision}".format(**facts["training"]),
-        "credit": facts["credit"] or "not stated",
-        "terms": facts["terms"] or "not stated",
-    }
+    training = facts["training"]
+    lines["data"] = training["data"]
+    if training["steps"]:
+        lines["data"] += ": {images:,} images, {objects:,} objects".format(**training)
+        lines["training"] = "{steps:,} steps in {seconds:.0f} s on {device}, in {precision}".format(**training)
+    return lines | {"credit": facts["credit"] or "not stated", "terms": facts["terms"] or "not stated"}
 
 
 @app.command()
@@ -148,10 +167,33 @@ def info(
     print(json.dumps(facts) if as_json else "\n".join(f"{name:<12}{text}" for name, text in _readable(facts).items()))
 
 
+@app.command("import")
+def import_checkpoint(
+    checkpoint: Annotated[Path, Argument(metavar="CHECKPOINT", help="A .pth file that Hinz et al.'s code wrote.")],
+    preset: Annotated[str, Option(help="Its system: op-mnist, op-clevr, op-stackgan-1, op-stackgan-2 or op-attngan.")],
+    out: Annotated[Path, Option("--out", "-o", help="The new model file.")],
+    text_encoder: Annotated[Path | None, Option(help="AttnGAN's text_encoder100.pth. [default: beside it]")] = None,
+    vocabulary: Annotated[Path | None, Option(help="AttnGAN's captions.pickle. [default: beside it]")] = None,
+    image_encoder: Annotated[Path | None, Option(help="AttnGAN's image_encoder100.pth, to train with it.")] = None,
+    settings: Settings = None,
+) -> None:
+    """Turn one of the authors' checkpoints into a model file."""
+    whatwhere.import_checkpoint(
+        checkpoint,
+        out,
+        preset=preset,
+        text_encoder=text_encoder,
+        vocabulary=vocabulary,
+        image_encoder=image_encoder,
+        settings=_settings(settings),
+    )
+    print(f"Wrote {out}")
+
+
 @make_data.command()
 def multi_mnist(
-    count: Annotated[int, Option("--count", "-n", min=1, help="How many images.")],
-    out: Annotated[Path, Option("--out", "-o", help="A new folder.")],
+    count: Count,
+    out: NewFolder,
     variant: Annotated[str, Option(metavar="normal|split-digits|top-half", help="Where digits may lie.")] = "normal",
     mnist: Annotated[Path | None, Option(help="A folder with MNIST's IDX files. [default: download them]")] = None,
     part: Annotated[str, Option(metavar="train|test", help="The part of MNIST to take digits from.")] = "train",
@@ -162,9 +204,33 @@ def multi_mnist(
     print(f"Wrote {count:,} images to {out}")
 
 
+@make_data.command()
+def shapes(
+    count: Count,
+    out: NewFolder,
+    variant: Annotated[str, Option(metavar="normal|cogent-a|cogent-b", help="Which colours shapes have.")] = "normal",
+    size: Annotated[int, Option(help="The side of a picture, in pixels.")] = 128,
+    objects: Annotated[tuple[int, int], Option(metavar="LEAST MOST", help="Objects in a scene.")] = (2, 4),
+    seed: Annotated[int, Option(min=0, help="Fixes the scenes.")] = 0,
+) -> None:
+    """Rendered cubes, spheres and cylinders in 8 colours, with shadows, boxes and captions."""
+    from whatwhere.training.reporting import Reporter
+
+    with Reporter().bar() as show:
+        options: dict[str, Any] = {"variant": variant, "size": size, "objects": objects, "seed": seed}
+        whatwhere.make_shapes(out, count, **options, progress=lambda share: show("rendering", share, None))
+    print(f"Wrote {count:,} images to {out}")
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *place: Any) -> None:
+    print(f"Note: {message}" if category is UnreadText else f"{category.__name__}: {message}", file=sys.stderr)
+
+
 def main() -> None:
     try:
-        app(prog_name="whatwhere")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning  # type: ignore[assignment]
+            app(prog_name="whatwhere")
     except WhatwhereError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import new_folder
+from whatwhere.models.family import Pathway
 from whatwhere.models.model import Model
 from whatwhere.pictures import save_png
 from whatwhere.scene import Scene
@@ -18,6 +19,7 @@ def draw_files(
     objects: Sequence[str] = (),
     caption: str | None = None,
     seed: int | None = None,
+    off: Pathway | None = None,
 ) -> list[Scene]:
     """Draw one scene to the PNG `out`, or a `.jsonl` of them into the new folder `out`, and return them completed.
 
@@ -36,13 +38,13 @@ def draw_files(
         completed.append(model.complete(scene, place))
 
     if scenes is None or scenes.suffix.lower() == ".json":
-        save_png(model.draw(completed[0]), out)
+        save_png(model.draw(completed[0], off), out)
     elif out.suffix.lower() == ".png":
         raise WhatwhereError(f"A .jsonl is drawn into a folder, one picture a line. Give a folder's name, not {out}.")
     elif not completed:
         raise WhatwhereError(f"{scenes} holds no scenes. Put one on each line.")
     else:
         with new_folder(out) as folder:
-            for number, image in enumerate(model.draw_many(completed)):
+            for number, image in enumerate(model.draw_many(completed, off)):
                 save_png(image, folder / f"{number:05d}.png")
     return completed

@@ -138,6 +138,11 @@ class _Captioned(Strict):
             raise ValueError("give a string or a list of strings.")
         return value
 
+    @property
+    def captions(self) -> list[str]:
+        """The caption as a list, which may be empty."""
+        return [self.caption] if isinstance(self.caption, str) else self.caption or []
+
 
 class SceneObject(_Captioned):
     """One thing in a scene. Only what the model needs is required."""
@@ -158,6 +163,13 @@ class Scene(_Captioned):
     seed: Seed | None = None
     """Fixes everything that the objects' own seeds do not. By default a new one is picked for each picture."""
     objects: list[SceneObject] = Field(default_factory=list)
+    text_vector: list[FiniteFloat] | None = Field(default=None, repr=False)
+    """A caption that is already encoded, in place of `caption`. An array or a tensor will do."""
+
+    @field_validator("text_vector", mode="before")
+    @classmethod
+    def _numbers(cls, vector: Any) -> Any:
+        return vector.tolist() if hasattr(vector, "tolist") else vector
 
     @field_validator("objects", mode="before")
     @classmethod

@@ -2,7 +2,8 @@
 
 from PIL import Image
 
-from whatwhere.models.model import BUNDLED, load
+from whatwhere.models.header import BUNDLED
+from whatwhere.models.model import load
 from whatwhere.pictures import enlarge, sheet, with_boxes
 from whatwhere.scene import Scene, SceneObject
 

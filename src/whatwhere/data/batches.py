@@ -1,5 +1,7 @@
 """Batches of tensors. A batch holds only real objects, in one flat list, so nothing is padded through a network."""
 
+import math
+import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -17,6 +19,11 @@ from whatwhere.data.dataset import Dataset
 from whatwhere.data.spec import DataSpec
 
 _LEAST_BOX = np.array([0, 0, 1e-5, 1e-5], np.float32)  # Warps divide by the width and height.
+
+
+def _send(tensor: Tensor, device: torch.device) -> Tensor:
+    """A blocking copy would wait until the GPU had finished the step before."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Layout:
         return Layout(self.count, self.index[objects], self.labels[objects], self.boxes[objects])
 
     def to(self, device: torch.device) -> "Layout":
-        return Layout(self.count, self.index.to(device), self.labels.to(device), self.boxes.to(device))
+        return Layout(self.count, *(_send(part, device) for part in (self.index, self.labels, self.boxes)))
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,26 @@ class Batch:
     images: Tensor
     """From -1 to 1."""
     layout: Layout
+    sources: Tensor
+    """Each image's place in the data set."""
+    captions: Sequence[Sequence[str]] = ()
+    """Each image's, in a random order."""
+    text_vectors: Tensor | None = None
+    """One of each image's, if all have some."""
+
+
+class Feed(NamedTuple):
+    """How images become batches."""
+
+    size: tuple[int, int]
+    """Width and height, or (0, 0) for batches of text alone."""
+    batch_size: int
+    flip: bool = False
+    zoom: float = 1
+    squash: bool = False
+    """Stretch an image to the shape of the canvas, where otherwise it would be cut."""
+    least: int = 1
+    """The fewest images that one process can learn from."""
 
 
 class _Pick(NamedTuple):
@@ -65,25 +92,28 @@ def _shuffle(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
 
 
 class Batches:
-    """The training images. A batch is a pure function of the seed and the step, so resuming needs no state."""
+    """The training images. A batch is a pure function of the seed and the step, so resuming needs no state.
+
+    Of several processes, each takes its own part of every batch: `part` is its rank and their number.
+    """
 
     def __init__(
         self,
         data: Dataset,
         spec: DataSpec,
         cache: Path,
+        feed: Feed,
         *,
-        batch_size: int,
         seed: int = 0,
-        flip: bool = False,
-        zoom: float = 1,
+        part: tuple[int, int] = (0, 1),
         device: torch.device | str = "cpu",
         decoded: Callable[[float], object] = lambda share: None,
     ) -> None:
-        self._size, self._batch_size, self._seed, self._flip = spec.size, batch_size, seed, flip
-        self._device = torch.device(device)
-        canvas = round(spec.size[0] * zoom), round(spec.size[1] * zoom)
-        self._images = ImageCache(data, canvas, spec.channels, cache, decoded)
+        self._data, self._size, self._seed, self._flip = data, feed.size, seed, feed.flip
+        self._device, (self._rank, self._ranks) = torch.device(device), part
+        self._own = max(math.ceil(feed.batch_size / self._ranks), feed.least)
+        canvas = round(feed.size[0] * feed.zoom), round(feed.size[1] * feed.zoom)
+        self._images = ImageCache(data, canvas, spec.channels, cache, decoded, feed.squash) if all(canvas) else None
         numbers = {name: number for number, name in enumerate(spec.labels)}
         objects = [obj for sample in data for obj in sample.scene.objects]
         self._starts = np.cumsum([0, *(len(sample.scene.objects) for sample in data)])
@@ -96,15 +126,18 @@ class Batches:
 
     def at(self, step: int) -> Batch:
         """The augmented batch for `step`. Every image is used once before any is used again."""
-        places = (divmod(step * self._batch_size + i, len(self)) for i in range(self._batch_size))
+        number = step * self._ranks + self._rank
+        places = (divmod(number * self._own + i, len(self)) for i in range(self._own))
         chosen = [_shuffle(self._seed, epoch, len(self))[place] for epoch, place in places]
-        draws = np.random.default_rng([self._seed, 1, step]).random((len(chosen), 3)).tolist()
+        rng = np.random.default_rng([self._seed, 1, number])
+        draws = rng.random((len(chosen), 3)).tolist()
         return self._collate(
-            [_Pick(i, (x, y), self._flip and coin < 0.5) for i, (x, y, coin) in zip(chosen, draws, strict=True)]
+            [_Pick(i, (x, y), self._flip and coin < 0.5) for i, (x, y, coin) in zip(chosen, draws, strict=True)], rng
         )
 
     def survey(self, most: int, batch_size: int) -> Iterator[Batch]:
         """About `most` views of different images, which between them show every label."""
+        assert self._images is not None
         counts = np.bincount(self._labels)
         owners = np.repeat(np.arange(len(self)), np.diff(self._starts))
         centres = (self._boxes[:, :2] + self._boxes[:, 2:] / 2).tolist()
@@ -117,11 +150,27 @@ class Batches:
         shown = {pick.image for pick in picks}
         rest = [_Pick(image) for image in _shuffle(self._seed, 0, len(self))[:most] if image not in shown]
         chosen = [*picks, *rest[: max(most - len(picks), 0)]]
-        np.random.default_rng([self._seed, 2]).shuffle(chosen)
+        rng = np.random.default_rng([self._seed, 2])
+        rng.shuffle(chosen)
         for start in range(0, len(chosen), batch_size):
-            yield self._collate(chosen[start : start + batch_size])
+            yield self._collate(chosen[start : start + batch_size], rng)
 
-    def _collate(self, picks: Sequence[_Pick]) -> Batch:
+    def _collate(self, picks: Sequence[_Pick], rng: np.random.Generator) -> Batch:
+        samples, shuffler = [self._data[pick.image] for pick in picks], random.Random(int(rng.integers(2**63)))
+        captions = [shuffler.sample(texts, len(texts)) for texts in (sample.scene.captions for sample in samples)]
+        vectors = [shuffler.choice(list(s.text_vectors)) for s in samples if s.text_vectors is not None]
+        return Batch(
+            *self._pictures(picks),
+            sources=_send(torch.from_numpy(np.array([pick.image for pick in picks])), self._device),
+            captions=captions,
+            text_vectors=_send(torch.from_numpy(np.stack(vectors)), self._device)
+            if len(vectors) == len(picks)
+            else None,
+        )
+
+    def _pictures(self, picks: Sequence[_Pick]) -> tuple[Tensor, Layout]:
+        if self._images is None:
+            return torch.empty(len(picks), 0, 0, 0), Layout.of([0] * len(picks), self._labels[:0], self._boxes[:0])
         views, labels = [], []
         for image, position, mirror in picks:
             objects = slice(self._starts[image], self._starts[image + 1])
@@ -129,6 +178,5 @@ class Batches:
             views.append(view)
             labels.append(self._labels[objects][view.kept])
         layout = Layout.of(list(map(len, labels)), np.concatenate(labels), np.concatenate([v.boxes for v in views]))
-        pixels = torch.from_numpy(np.stack([view.pixels for view in views])).to(self._device)
-        images = pixels.permute(0, 3, 1, 2).contiguous() / 127.5 - 1
-        return Batch(images, layout.to(self._device))
+        pixels = _send(torch.from_numpy(np.stack([view.pixels for view in views])), self._device)
+        return pixels.permute(0, 3, 1, 2).contiguous() / 127.5 - 1, layout.to(self._device)

@@ -25,7 +25,7 @@ def cover(size: tuple[int, int], canvas: tuple[int, int]) -> tuple[int, int]:
 
 
 class ImageCache:
-    """The images of a data set, each scaled to cover `canvas` with its aspect ratio kept.
+    """The images of a data set, each scaled to cover `canvas` with its aspect ratio kept, or with `squash` to fit.
 
     The file is named after its contents, so a stale one is never read.
     """
@@ -37,11 +37,12 @@ class ImageCache:
         channels: int,
         folder: Path,
         decoded: Callable[[float], object] = lambda share: None,
+        squash: bool = False,
     ) -> None:
         self._data, self._channels = data, channels
-        self._sizes = [cover(sample.size, canvas) for sample in data]
+        self._sizes = [canvas if squash else cover(sample.size, canvas) for sample in data]
         self._offsets = [0, *itertools.accumulate(width * height * channels for width, height in self._sizes)]
-        key = hashlib.sha256(repr((canvas, channels, [sample.digest for sample in data])).encode()).hexdigest()
+        key = hashlib.sha256(repr((self._sizes, channels, [sample.digest for sample in data])).encode()).hexdigest()
         path = folder / f"{key[:16]}.pixels"
         if not path.is_file() or path.stat().st_size != self._offsets[-1]:
             self._write(path, decoded)

@@ -1,15 +1,20 @@
 """What a model takes from its data: the names that it knows, and the shape of its pictures."""
 
+import itertools
+import math
 import statistics
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from whatwhere.data.dataset import Dataset
+from whatwhere.data.dataset import Dataset, attribute_values
+from whatwhere.errors import WhatwhereError
 from whatwhere.scene import Strict
 
 MIN_SIZE, DEFAULT_SIZE, MAX_SIZE = 64, 256, 512
 _MIN_SHORT_SIDE = 8
+_MOST_COMBINATIONS = 5000
 
 Side = Annotated[int, Field(ge=_MIN_SHORT_SIDE, le=MAX_SIZE)]
 
@@ -18,10 +23,32 @@ class DataSpec(Strict):
     """The facts about a data set that fix the shapes of a model's networks."""
 
     labels: list[str]
+    attributes: dict[str, list[str]] = Field(default_factory=dict)
+    """The values of each attribute group. If there are any, `labels` is every combination of them, in order."""
     keypoints: list[str] = Field(default_factory=list)
     size: tuple[Side, Side]
     """Width and height."""
     channels: Literal[1, 3]
+    vocabulary: list[str] = Field(default_factory=list)
+    """For a text encoder that reads words."""
+
+    @property
+    def groups(self) -> list[list[str]]:
+        """A label is one value of each of these. Atomic labels are a single group."""
+        return list(self.attributes.values()) or [self.labels]
+
+    def label_parts(self) -> list[tuple[int, ...]]:
+        """For each label, the place of its value in each group."""
+        return list(itertools.product(*(range(len(values)) for values in self.groups)))
+
+    @classmethod
+    def with_attributes(cls, attributes: Mapping[str, Sequence[str]], **fields: Any) -> Self:
+        if (count := math.prod(map(len, attributes.values()))) > _MOST_COMBINATIONS:
+            raise WhatwhereError(
+                f"The attribute groups give {count:,} labels, and the limit is {_MOST_COMBINATIONS:,}. Use fewer."
+            )
+        labels = [" ".join(values) for values in itertools.product(*attributes.values())]
+        return cls(labels=labels, attributes={name: list(values) for name, values in attributes.items()}, **fields)
 
     @classmethod
     def of(cls, data: Dataset, longer_side: int | None = None) -> Self:
@@ -30,8 +57,12 @@ class DataSpec(Strict):
             longer_side = min(max(statistics.median_low(max(s.size) for s in data), MIN_SIZE), DEFAULT_SIZE)
         aspect = statistics.median_low(s.size[0] / s.size[1] for s in data)
         shorter_side = max(round(longer_side * min(aspect, 1 / aspect)), _MIN_SHORT_SIDE)
-        return cls(
-            labels=list(data.labels),
-            size=(longer_side, shorter_side) if aspect >= 1 else (shorter_side, longer_side),
-            channels=1 if all(s.grey for s in data) else 3,
-        )
+        size = (longer_side, shorter_side) if aspect >= 1 else (shorter_side, longer_side)
+        channels: Literal[1, 3] = 1 if all(s.grey for s in data) else 3
+        labels, groups = list(data.labels), data.attributes
+        if not (labels and groups):
+            return cls(labels=labels, size=size, channels=channels)
+        # A value that is declared but never shown could not be learned.
+        shown = zip(*(attribute_values(label, groups) or () for label in labels), strict=True)
+        kept = {name: [v for v in groups[name] if v in seen] for name, seen in zip(groups, shown, strict=True)}
+        return cls.with_attributes(kept, size=size, channels=channels)

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from whatwhere.models.model import Model, load
 from whatwhere.models.presets import PRESETS
 
@@ -12,19 +10,17 @@ from whatwhere.models.presets import PRESETS
 def info(model: str | Path | Model) -> dict[str, Any]:
     """Labels, keypoint names, size, parameter counts and settings; for a model also its training data and terms."""
     if isinstance(model, str) and model in PRESETS:
-        config, spec = PRESETS[model]
-        with torch.random.fork_rng(devices=[]):
-            parameters = config.recipe(spec, [1] * len(spec.labels)).parameter_counts()
+        config, spec, _ = PRESETS[model]
         return {
             "preset": model,
-            **spec.model_dump(mode="json"),
-            "parameters": parameters,
-            "config": config.model_dump(),
+            **spec.model_dump(mode="json", exclude={"vocabulary"}),
+            "parameters": config.parameter_counts(spec),
+            "config": config.model_dump(mode="json"),
         }
     header = (model if isinstance(model, Model) else load(model)).header
     return {
         "preset": header.preset,
-        **header.spec.model_dump(mode="json"),
+        **header.spec.model_dump(mode="json", exclude={"vocabulary"}),
         "parameters": dict(header.parameters),
         "config": dict(header.config),
         "training": header.provenance.model_dump(exclude={"image_hashes", "credit", "terms"}),

@@ -1,19 +1,22 @@
 """What a model family gives to the trainer and to `Model`. A new family implements these and changes neither."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from whatwhere.data.batches import Batch, Batches, Layout
+from whatwhere.data.batches import Batch, Batches, Feed, Layout
 from whatwhere.data.dataset import Dataset
 from whatwhere.data.spec import MAX_SIZE, MIN_SIZE, DataSpec
 from whatwhere.nn.noise import Seeds
-from whatwhere.scene import Strict
+from whatwhere.scene import MAX_OBJECTS, Scene, Strict
+
+Pathway = Literal["object", "global"]
+Input = Literal["objects", "object seeds", "caption", "text_vector"]
 
 
 class Budget(NamedTuple):
@@ -33,7 +36,7 @@ class Config(Strict, ABC):
     size: int | None = Field(default=None, ge=MIN_SIZE, le=MAX_SIZE)
     """The longer side of the picture, in pixels."""
     batch_size: int | None = Field(default=None, ge=1, le=4096)
-    """Images in one step."""
+    """Images in one step, over all processes."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Fixes the first weights, the order of the images and the training noise."""
     flip: bool = False
@@ -41,31 +44,71 @@ class Config(Strict, ABC):
     zoom: float = Field(default=1, ge=1, le=2)
     """Enlarge the images by this factor, and train on random cuts of them."""
     ema: float = Field(default=0.999, ge=0, lt=1)
-    """The highest decay of the running average of the generator's weights, which is what is saved."""
+    """The highest decay of the running average of the generator's weights, which is what is saved. 0 keeps none."""
+
+    def usable(self, data: Dataset) -> Dataset:
+        """The images and annotations that this model takes from `data`."""
+        return data
+
+    @property
+    def needs_boxes(self) -> bool:
+        return True
 
     @abstractmethod
-    def fitted(self, data: Dataset, spec: DataSpec) -> Self:
-        """A copy in which every setting that was left to the data is filled in."""
+    def fitted(self, data: Dataset) -> tuple[Self, DataSpec]:
+        """A copy in which every setting that was left to the data is filled in, and what else the data fixes."""
 
-    @abstractmethod
-    def budget(self, images: int) -> Budget:
-        """The default budget, for this many training images."""
+    def feed(self, spec: DataSpec) -> Feed:
+        """How the generator's batches are made."""
+        return Feed(spec.size, self.batch_size or 1, self.flip, self.zoom)
+
+    def budget(self) -> Budget | None:
+        """The default budget. `None` runs each phase for its `epochs`."""
+        return None
 
     @abstractmethod
     def generator(self, spec: DataSpec) -> "Generator":
-        """The networks that draw, untrained."""
+        """The networks that draw, to load weights into."""
 
     @abstractmethod
     def recipe(self, spec: DataSpec, label_counts: list[int]) -> "Recipe":
         """The generator with all else that is needed to train it."""
 
+    def parameter_counts(self, spec: DataSpec) -> dict[str, int]:
+        """`Recipe.parameter_counts`, without the memory for the networks."""
+        with torch.device("meta"):
+            return self.recipe(spec, [1] * len(spec.labels)).parameter_counts()
+
+
+class Request(NamedTuple):
+    """Completed scenes to draw, with their objects and seeds also as arrays."""
+
+    scenes: Sequence[Scene]
+    layout: Layout
+    scene_seeds: Seeds
+    object_seeds: Seeds
+    off: Pathway | None = None
+    """The pathway to leave out."""
+
 
 class Generator(nn.Module, ABC):
     """Everything that drawing needs, and so everything in a model file."""
 
+    inputs: frozenset[Input]
+    """What it can honour. If it takes text, a scene needs some."""
+    most_objects = MAX_OBJECTS
+    """In one scene, and in one request."""
+    pathways: Sequence[Pathway] = ("object", "global")
+    """Those that can be switched off."""
+    text_size = 0
+
     @abstractmethod
-    def draw(self, layout: Layout, scene_seeds: Seeds, object_seeds: Seeds) -> Tensor:
-        """Images from -1 to 1. Each depends only on its own objects and seeds."""
+    def draw(self, request: Request) -> Tensor:
+        """Images from -1 to 1. Each depends only on its own scene."""
+
+    def unread(self, caption: str) -> str:
+        """A sentence on what it would cut from `caption` or not understand, if anything."""
+        return ""
 
 
 class Update(NamedTuple):
@@ -75,24 +118,42 @@ class Update(NamedTuple):
     losses: dict[str, Tensor]
 
 
+class Progress(NamedTuple):
+    step: int
+    spent: float
+    """The share of the whole budget that is used."""
+    of_phase: float
+    """The share of the current phase's part of it."""
+
+
 @dataclass(frozen=True)
 class Phase:
     """A stretch of training with one objective, such as pre-training an encoder or training one stage."""
 
     name: str
     until: float
-    """The share of the budget at which it ends."""
+    """The share of a budget at which it ends."""
     step: Callable[[Batch, torch.Generator], Iterator[Update]]
     """The losses for a batch. Each update is applied before the next is computed, so "step D, then score the same fakes
-    with the new D" is written in just that order. A network that no update names stays frozen."""
+    with the new D" is written in just that order. A network that no update names stays frozen. Every batch must give
+    the same row of optimisers, if need be with no losses, so that parallel processes stay in step."""
+    rate: Callable[[Progress], float]
+    """The factor on the learning rates."""
+    feed: Feed
+    epochs: int = 0
+    """Its length where no budget is given."""
+    draws: bool = True
+    """False where it only prepares a later phase, so that there is no model yet."""
+
+
+def trainable(*networks: nn.Module) -> int:
+    return sum(weight.numel() for network in networks for weight in network.parameters() if weight.requires_grad)
 
 
 class Recipe(nn.Module, ABC):
     """A generator, the networks that only training needs, and the losses."""
 
     generator: Generator
-    discriminator: nn.Module
-    """All of the image discriminators."""
 
     @abstractmethod
     def phases(self) -> list[Phase]:
@@ -103,19 +164,14 @@ class Recipe(nn.Module, ABC):
         """New optimisers, by the names that updates use."""
 
     @abstractmethod
-    def rate(self, step: int, spent: float) -> float:
-        """The factor on every learning rate, when the share `spent` of the budget is used."""
+    def parameter_counts(self) -> dict[str, int]:
+        """The trainable weights of the image networks: `generator` and `discriminator`."""
 
     def prepare(self, batches: Batches) -> None:
-        """Measure, before the first step, whatever the losses need to know about the data."""
+        """Before a run's first step: measure what the losses need to know about the data, and load given weights."""
 
     def finish(self, generator: Generator, batches: Batches, thorough: bool) -> None:
         """Fit whatever is not learned by gradient into `generator`, the averaged copy, before it is saved.
 
         Raises `FloatingPointError` if the networks have diverged.
         """
-
-    def parameter_counts(self) -> dict[str, int]:
-        """The trainable weights of the image networks."""
-        networks = {"generator": self.generator, "discriminator": self.discriminator}
-        return {name: sum(w.numel() for w in net.parameters() if w.requires_grad) for name, net in networks.items()}

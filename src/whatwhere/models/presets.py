@@ -1,29 +1,84 @@
 """The named configurations that `train` starts from."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
+from whatwhere.data.formats.clevr import GROUPS
+from whatwhere.data.formats.hinz import COCO_LABELS
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
 from whatwhere.models.compact.config import CompactConfig
 from whatwhere.models.family import Config
+from whatwhere.models.op.config import AttnGanConfig, OpConfig, StackGanConfig, StageTwoConfig
 from whatwhere.scene import explain, suggest
 
-PRESETS: dict[str, tuple[Config, DataSpec]] = {
-    "compact": (CompactConfig(), DataSpec(labels=list("0123456789"), size=(64, 64), channels=1)),
+
+class Preset(NamedTuple):
+    config: Config
+    spec: DataSpec
+    """The paper's data, for which `info` counts the parameters and `import` builds the networks."""
+    paper: Mapping[str, object] = {}
+    """What the setting `paper` changes."""
+
+
+_DIGITS = DataSpec(labels=list("0123456789"), size=(64, 64), channels=1)
+_SOLIDS = DataSpec.with_attributes(dict(GROUPS), size=(64, 64), channels=3)
+_COCO_64, _COCO_256 = (DataSpec(labels=list(COCO_LABELS), size=(side, side), channels=3) for side in (64, 256))
+
+_LABELS_PAPER = {"first_norm": True, "minimax": True, "wrong_pairs": "random"}
+_CAPTIONS_PAPER = {
+    "first_norm": True,
+    "minimax": True,
+    "wrong_pairs": "none",
+    "unconditional": False,
+    "kl_weight": 0,
+    "labels_from": "embedding",
+    "empty_class": False,
 }
-"""Each preset's settings, and the data for which `info` counts its parameters."""
+
+PRESETS = {
+    "compact": Preset(CompactConfig(), _DIGITS),
+    "op-mnist": Preset(OpConfig(), _DIGITS, _LABELS_PAPER),
+    "op-clevr": Preset(
+        OpConfig(
+            features=48,
+            discriminator_features=48,
+            label_size=16,
+            layout_widths=(8, 4, 2),
+            empty_class=True,
+            slots=4,
+            flip=True,
+            epochs=40,
+        ),
+        _SOLIDS,
+        _LABELS_PAPER | {"label_size": 0, "layout_widths": (64, 32, 16), "slots": 0, "halve_every": 20},
+    ),
+    "op-stackgan-1": Preset(StackGanConfig(), _COCO_64, _CAPTIONS_PAPER),
+    "op-stackgan-2": Preset(
+        StageTwoConfig(), _COCO_256, _CAPTIONS_PAPER | {"residual_blocks": 4, "epochs": 110, "label_crops": False}
+    ),
+    "op-attngan": Preset(
+        AttnGanConfig(), _COCO_256, _CAPTIONS_PAPER | {"gated": False, "features": 96, "damsm_weight": 0}
+    ),
+}
+
+
+def find_preset(name: str) -> Preset:
+    if name not in PRESETS:
+        raise WhatwhereError(f"There is no preset {name!r}. {suggest(name, PRESETS)}")
+    return PRESETS[name]
 
 
 def configure(preset: str, settings: Mapping[str, object]) -> Config:
     """The preset's configuration, with `settings` in place of its own. `auto` leaves one to the data."""
-    if preset not in PRESETS:
-        raise WhatwhereError(f"There is no preset {preset!r}. {suggest(preset, PRESETS)}")
-    defaults, _ = PRESETS[preset]
+    defaults, _, paper = find_preset(preset)
+    given = {name: None if value == "auto" else value for name, value in settings.items()}
     try:
-        return defaults.model_validate(
-            {**defaults.model_dump(), **{k: None if v == "auto" else v for k, v in settings.items()}}
-        )
+        config = defaults.model_validate(defaults.model_dump() | given)
+        if isinstance(config, OpConfig) and config.paper:
+            return defaults.model_validate({**defaults.model_dump(), **paper, **given})
+        return config
     except ValidationError as error:
         raise WhatwhereError(f"Bad setting for {preset}: {explain(error)}") from None

@@ -54,14 +54,32 @@ def resample(patches: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 
 
 def paste(
-    patches: Tensor, boxes: Tensor, index: Tensor, count: int, size: tuple[int, int], *, align_corners: bool = False
+    patches: Tensor,
+    boxes: Tensor,
+    index: Tensor,
+    count: int,
+    size: tuple[int, int],
+    *,
+    align_corners: bool = False,
+    unfold: Tensor | None = None,
 ) -> Tensor:
-    """Stretch each patch over its box, and sum the results into `count` canvases."""
+    """Stretch each patch over its box, and sum the results into `count` canvases, which are channels-last.
+
+    A square patch with repeated rows and columns can be given without them: `unfold` (its full side by the given one)
+    has a 1 where a full line is a copy of a given line.
+    """
+    objects, channels, patch_height, patch_width = patches.shape
     x, y, width, height = boxes.unbind(1)
-    rows = paste_weights(_range(size[0], y), y, height, patches.shape[2], size[0], align_corners=align_corners)
-    columns = paste_weights(_range(size[1], x), x, width, patches.shape[3], size[1], align_corners=align_corners)
-    pasted = resample(patches, rows, columns)
-    return pasted.new_zeros(count, *pasted.shape[1:]).index_add(0, index, pasted)
+
+    def weights(start: Tensor, length: Tensor, patch: int, canvas: int) -> Tensor:
+        side = patch if unfold is None else len(unfold)
+        full = paste_weights(_range(canvas, start), start, length, side, canvas, align_corners=align_corners)
+        return full if unfold is None else full @ unfold
+
+    wide = weights(x, width, patch_width, size[1])[:, None] @ patches.permute(0, 2, 3, 1)
+    pasted = weights(y, height, patch_height, size[0]) @ wide.view(objects, patch_height, size[1] * channels)
+    canvases = pasted.new_zeros(count, *pasted.shape[1:]).index_add_(0, index, pasted)
+    return canvases.view(count, *size, channels).permute(0, 3, 1, 2)
 
 
 def crop(
@@ -84,7 +102,8 @@ def crop(
     # Each box reads only a band of rows, so the cost follows the boxes' height and not the image's.
     reach = y_stride.clamp(min=1) if antialias else 1
     top, bottom = (ys[:, 0] - reach).floor().long(), (ys[:, -1] + reach).ceil().long()
-    band = min(int((bottom - top).max()) + 1, image_height) if count else 1
+    # A GPU would have to stop for the band's height to be read, which costs more than the band saves.
+    band = min(int((bottom - top).max()) + 1, image_height) if count and images.is_cpu else image_height
     taps = top.clamp(0, image_height - band)[:, None] + torch.arange(band, device=top.device)
     lines = images.transpose(1, 2).reshape(-1, channels * image_width)
     bands = lines.index_select(0, (index[:, None] * image_height + taps).flatten())

@@ -2,23 +2,27 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 
-from whatwhere.data.batches import Batches
+from whatwhere.data.batches import Batches, Feed
 from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.holdout import select, with_splits
 from whatwhere.data.reading import read_dataset
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
-from whatwhere.models.family import Budget
-from whatwhere.models.model import Header, Model, Provenance
+from whatwhere.models.family import Budget, Config
+from whatwhere.models.header import Header, Provenance
+from whatwhere.models.model import Model
 from whatwhere.models.presets import configure
 from whatwhere.training.hardware import Hardware
 from whatwhere.training.loop import Trainer
+from whatwhere.training.plan import Plan
 from whatwhere.training.preview import Preview
-from whatwhere.training.reporting import Reporter, summary
+from whatwhere.training.ranks import joined
+from whatwhere.training.reporting import Reporter, left_out, summary
 from whatwhere.training.run import Record, Run, fingerprint
 from whatwhere.training.state import State
 
@@ -45,6 +49,42 @@ def _dataset(data: Data) -> Dataset:
     return read_dataset(*paths) if paths else Dataset(samples, name="samples")
 
 
+def _training_split(data: Dataset, config: Config) -> Dataset:
+    training = select(data, "train")
+    if not training or (config.needs_boxes and not training.labels):
+        raise WhatwhereError(
+            f"The training split of {data.name} has no labelled boxes that this preset uses (it has {len(training):,} "
+            "usable images). Label some objects, or point at the folder that holds the training split."
+        )
+    return training
+
+
+def _batches(
+    data: Dataset, spec: DataSpec, run: Run, seed: int, state: State, reporter: Reporter
+) -> dict[Feed, Batches]:
+    """Those of every phase. The first process decodes the images, and the others then find them in its cache."""
+    ranks, device = state.ranks, state.hardware.device
+    if not ranks.leads:
+        ranks.wait()
+    with reporter.bar(plain_lines=False) as show:
+        batches = {
+            feed: Batches(
+                data,
+                spec,
+                run.cache,
+                feed,
+                seed=seed,
+                part=(ranks.rank, ranks.count),
+                device=device,
+                decoded=lambda share: show("decoding images", share, None),
+            )
+            for feed in dict.fromkeys(phase.feed for phase in state.phases)
+        }
+    if ranks.leads:
+        ranks.wait()
+    return batches
+
+
 def train(
     data: Data,
     out: str | Path,
@@ -66,6 +106,7 @@ def train(
 
     The same call again resumes, and a larger budget (`minutes` or `steps`) continues the run. `settings` reaches any
     field of the preset's configuration. `credit` and `terms` describe the data, and are stored in the model file.
+    Under `torchrun`, the processes share the work.
     """
     budget = _budget(minutes, steps)
     options = {"batch_size": batch_size, "size": size, "seed": seed}
@@ -74,60 +115,48 @@ def train(
         raise WhatwhereError(f"{min(twice)} is given both as an option and as a setting. Give it once.")
     config = configure(preset, {**given, **settings})
     hardware = Hardware.choose(device, precision)
-    reporter = Reporter(quiet)
+    with joined(hardware.device) as ranks:
+        reporter = Reporter(quiet or not ranks.leads)
+        everything = with_splits(_dataset(data))
+        reporter.say(summary(everything))
+        usable = config.usable(everything)
+        training = _training_split(usable, config)
+        config, spec = config.fitted(training)
+        if notes := left_out(everything, usable, spec):
+            reporter.say(notes)
 
-    everything = with_splits(_dataset(data))
-    reporter.say(summary(everything))
-    training = select(everything, "train")
-    counts = training.labels
-    if not counts:
-        raise WhatwhereError(
-            f"The training split of {everything.name} has no labelled boxes (it has {len(training):,} images). "
-            "Label some objects, or point at the folder that holds the training split."
-        )
-    spec = DataSpec.of(training, config.size)
-    config = config.fitted(training, spec)
-
-    run = Run(Path(out).expanduser())
-    held_out = {split: [(s.path.name, s.digest) for s in select(everything, split)] for split in ("val", "test")}
-    record = Record(
-        preset=preset,
-        config=config.model_dump(),
-        data=training.name,
-        fingerprint=fingerprint(training),
-        credit=credit,
-        terms=terms,
-        held_out=held_out,
-    )
-    with run.claimed(record) as record:
-        with reporter.bar(plain_lines=False) as show:
-            batches = Batches(
-                training,
-                spec,
-                run.cache,
-                batch_size=config.batch_size or 1,
-                seed=config.seed,
-                flip=config.flip,
-                zoom=config.zoom,
-                device=hardware.device,
-                decoded=lambda share: show("decoding images", share, None),
-            )
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(config.seed)
-            recipe = config.recipe(spec, list(counts.values()))
-        provenance = Provenance(
+        run = Run(Path(out).expanduser())
+        held_out = {split: [(s.path.name, s.digest) for s in select(everything, split)] for split in ("val", "test")}
+        record = Record(
+            preset=preset,
+            config=config.model_dump(mode="json"),
             data=training.name,
-            images=len(training),
-            objects=sum(counts.values()),
-            credit=record.credit,
-            terms=record.terms,
-            device=hardware.name,
-            precision=hardware.precision,
-            image_hashes=[sample.digest for sample in training],
+            fingerprint=fingerprint(training),
+            credit=credit,
+            terms=terms,
+            held_out=held_out,
         )
-        header = Header(
-            preset=preset, config=record.config, spec=spec, parameters=recipe.parameter_counts(), provenance=provenance
-        )
-        preview = Preview(select(everything, "val") or training, spec.labels, spec.size)
-        trainer = Trainer(State(recipe, config, hardware), batches, run, header, preview, reporter)
-        return trainer.train(budget or config.budget(len(training)))
+        with run.claimed(record) if ranks.leads else nullcontext(record) as record:
+            counts = training.labels
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(config.seed)
+                recipe = config.recipe(spec, [counts.get(label, 0) for label in spec.labels])
+            state = State(recipe, config, hardware, ranks)
+            batches = _batches(training, spec, run, config.seed, state, reporter)
+            provenance = Provenance(
+                data=training.name,
+                images=len(training),
+                objects=sum(counts.values()),
+                credit=record.credit,
+                terms=record.terms,
+                device=hardware.name if ranks.count == 1 else f"{ranks.count} x {hardware.name}",
+                precision=hardware.precision,
+                image_hashes=[sample.digest for sample in training],
+            )
+            parameters = recipe.parameter_counts()
+            header = Header(
+                preset=preset, config=record.config, spec=spec, parameters=parameters, provenance=provenance
+            )
+            preview = Preview(select(usable, "val") or training, spec, recipe.generator.inputs)
+            trainer = Trainer(state, batches, run, header, preview, reporter)
+            return trainer.train(Plan(state.phases, budget or config.budget(), len(training)))

@@ -8,6 +8,7 @@ from typing import Literal, Self, get_args
 import torch
 
 from whatwhere.errors import WhatwhereError
+from whatwhere.nn.devices import choose_device
 from whatwhere.scene import suggest
 
 Precision = Literal["auto", "fp32", "bf16"]
@@ -31,13 +32,9 @@ class Hardware:
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
         """By default CUDA, else MPS, else the CPU, with bf16 where the hardware has it."""
-        present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-        usable = [name for name, there in present.items() if there]
-        if device not in ("auto", *usable):
-            raise WhatwhereError(f"There is no device {device!r} here. {suggest(device, ['auto', *usable])}")
+        chosen = choose_device(device)
         if precision not in get_args(Precision):
             raise WhatwhereError(f"There is no precision {precision!r}. {suggest(precision, get_args(Precision))}")
-        chosen = torch.device(usable[0] if device == "auto" else device)
         if precision == "bf16" and not _has_bf16(chosen):
             raise WhatwhereError(f"This {chosen.type} device has no bf16 hardware. Use precision auto or fp32.")
         return cls(chosen, "bf16" if precision != "fp32" and _has_bf16(chosen) else "fp32")

@@ -6,18 +6,19 @@ import signal
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from whatwhere.data.batches import Batches
+from whatwhere.data.batches import Batches, Feed
 from whatwhere.errors import WhatwhereError
-from whatwhere.models.family import Budget
-from whatwhere.models.model import Header, Model, load
+from whatwhere.models.header import Header, read_model
+from whatwhere.models.model import Model, load
 from whatwhere.pictures import save_png
+from whatwhere.training.plan import Plan
 from whatwhere.training.preview import Preview
 from whatwhere.training.reporting import Reporter
 from whatwhere.training.run import Run
@@ -51,77 +52,94 @@ def _stop_requests() -> Iterator[threading.Event]:
 @dataclass
 class Trainer:
     state: State
-    batches: Batches
+    batches: Mapping[Feed, Batches]
     run: Run
     header: Header
     preview: Preview
     reporter: Reporter
 
-    def train(self, budget: Budget) -> Model:
+    @property
+    def _final_batches(self) -> Batches:
+        return self.batches[self.state.phases[-1].feed]
+
+    def train(self, plan: Plan) -> Model:
         """Continue the run until the budget is spent."""
+        ranks = self.state.ranks
         if self.run.checkpoint.exists():
             self.state.restore(self.run.checkpoint)
         else:
-            self.state.recipe.prepare(self.batches)
+            self.state.recipe.prepare(self._final_batches)
         position = self.state.position
-        self.run.rewind_log(position.step)
-        if budget.spent(position.step, position.seconds) >= 1:
+        if ranks.leads:
+            self.run.rewind_log(position.step)
+        if plan.is_done(position):
             self.reporter.say(f"{self.run.folder} has used this budget already. A larger one continues the run.")
-            return self._current_model()
+            if ranks.leads and self._model_is_stale():
+                self._publish(thorough=True)
+            ranks.wait()
+            return load(self.run.model)
         facts, (width, height) = self.header.provenance, self.header.spec.size
         self.reporter.say(f"Training {self.header.preset} at {width}x{height} on {facts.device}, in {facts.precision}.")
         if position.step:
             self.reporter.say(f"Resuming at step {position.step:,}, after {position.seconds:.0f} s.")
 
         with _stop_requests() as stop:
-            self._steps(budget, stop)
-            self.reporter.say("Saving...")
-            self._save()
-            model = self._publish(thorough=True)
+            self._steps(plan, stop)
+            if ranks.leads:
+                self.reporter.say("Saving...")
+                self._save()
+                self._publish(thorough=True)
+            ranks.wait()
         done = f"after {position.step:,} steps in {position.seconds:.0f} s"
-        if budget.spent(position.step, position.seconds) < 1:
-            self.reporter.say(f"Stopped {done}, and saved {self.run.model}. The same command resumes.")
+        if not plan.is_done(position):
+            saved = self.run.model if position.drawing_steps else self.run.checkpoint
+            self.reporter.say(f"Stopped {done}, and saved {saved}. The same command resumes.")
             raise KeyboardInterrupt
         self.reporter.say(f"Saved {self.run.model} {done}. See the pictures in {self.run.previews}.")
-        return model
+        return load(self.run.model)
 
-    def _current_model(self) -> Model:
-        """The model of a run that takes no further step. It is written again only if its file is out of date."""
-        if self.run.model.exists():
-            model = load(self.run.model)
-            stored, facts = model.header.provenance, self.header.provenance
-            if (stored.steps, stored.credit, stored.terms) == (self.state.position.step, facts.credit, facts.terms):
-                return model
-        return self._publish(thorough=True)
+    def _model_is_stale(self) -> bool:
+        if not self.run.model.exists():
+            return True
+        stored, facts = read_model(self.run.model)[0].provenance, self.header.provenance
+        return (stored.steps, stored.credit, stored.terms) != (self.state.position.step, facts.credit, facts.terms)
 
-    def _steps(self, budget: Budget, stop: threading.Event) -> None:
-        position = self.state.position
-        began, spent = position.seconds, budget.spent(position.step, position.seconds)
-        spent_before, origin = spent, time.monotonic() - began
+    def _steps(self, plan: Plan, stop: threading.Event) -> None:
+        state, position = self.state, self.state.position
+        began, spent_before = position.seconds, plan.spent(position)
+        origin = time.monotonic() - began
         next_log, next_checkpoint, next_model = began, began + CHECKPOINT_SECONDS, began + _MODEL_SECONDS[0]
         recent: dict[str, list[Tensor]] = defaultdict(list)
+        phase, progress = plan.next(position)
         with self.reporter.bar() as show:
             while True:
-                for name, loss in self.state.advance(self.batches.at(position.step), spent).items():
+                batch = self.batches[state.phases[phase].feed].at(position.step)
+                for name, loss in state.advance(phase, batch, progress).items():
                     recent[name].append(loss)
-                now = position.seconds = time.monotonic() - origin
-                spent = budget.spent(position.step, now)
-                last = spent >= 1 or stop.is_set()
+                now, stopping = state.ranks.agree(time.monotonic() - origin, stop.is_set())
+                position.seconds = now
+                last = plan.is_done(position) or stopping
+                phase, progress = plan.next(position)
+                if not state.ranks.leads:
+                    recent.clear()
                 # Losses are read only here, so that a GPU is not made to wait for them at every step.
-                if last or now >= min(next_log, next_checkpoint, next_model):
+                elif last or phase != position.phase or now >= min(next_log, next_checkpoint, next_model):
                     self._log({name: torch.stack(losses).mean().item() for name, losses in recent.items()})
                     recent.clear()
                     next_log = now + max(LOG_SECONDS, now / 1000)
-                    left = (now - began) * (1 - spent) / (spent - spent_before)
-                    show(f"{self.state.phases[position.phase].name}, step {position.step:,}", spent, left)
+                    left = (now - began) * (1 - progress.spent) / (progress.spent - spent_before)
+                    show(f"{state.phases[position.phase].name}, step {position.step:,}", progress.spent, left)
+                    if not last and now >= min(next_checkpoint, next_model):
+                        self._save()
+                        if publishing := now >= next_model:
+                            self._publish(thorough=False)
+                        pause = (time.monotonic() - origin - now) / _SAVING_SHARE
+                        next_checkpoint = now + max(CHECKPOINT_SECONDS, pause)
+                        if publishing:
+                            next_model = now + min(max(now / 2, _MODEL_SECONDS[0]), _MODEL_SECONDS[1])
+                        next_model = max(next_model, now + pause)
                 if last:
                     return
-                if now >= min(next_checkpoint, next_model):
-                    self._save()
-                    next_checkpoint = now + max(CHECKPOINT_SECONDS, (time.monotonic() - origin - now) / _SAVING_SHARE)
-                if now >= next_model:
-                    self._publish(thorough=False)
-                    next_model = now + min(max(now / 2, _MODEL_SECONDS[0]), _MODEL_SECONDS[1])
 
     def _log(self, losses: dict[str, float]) -> None:
         if faults := [name for name, value in losses.items() if not math.isfinite(value)]:
@@ -136,19 +154,20 @@ class Trainer:
             raise self._diverged("the weights are")
         self.state.save(self.run.checkpoint)
 
-    def _publish(self, thorough: bool) -> Model:
+    def _publish(self, thorough: bool) -> None:
         """Write the model file and a preview. This works on a copy, so it has no effect on the training."""
         position = self.state.position
+        if not position.drawing_steps:
+            return
         generator = copy.deepcopy(self.state.average)
         try:
-            self.state.recipe.finish(generator, self.batches, thorough)
+            self.state.recipe.finish(generator, self._final_batches, thorough)
         except FloatingPointError:
             raise self._diverged("the networks' outputs are") from None
         self.header.provenance.steps, self.header.provenance.seconds = position.step, round(position.seconds, 1)
-        model = Model(generator.cpu(), self.header)
+        model = Model(generator, self.header).to(self.state.hardware.device.type)
         model.save(self.run.model)
         save_png(self.preview.draw(model), self.run.previews / f"{position.step:07d}.png")
-        return model
 
     def _diverged(self, subject: str) -> WhatwhereError:
         kept = f"{self.run.model} is the last good model." if self.run.model.exists() else "No model was saved yet."

@@ -1,29 +1,47 @@
 """Preview sheets: real images above what the model draws for their layouts."""
 
+import warnings
+
 from PIL import Image
 
-from whatwhere.data.dataset import Dataset
+from whatwhere.data.dataset import Dataset, Sample
+from whatwhere.data.spec import DataSpec
+from whatwhere.errors import UnreadText
+from whatwhere.models.family import Input
 from whatwhere.models.model import Model
 from whatwhere.pictures import enlarge, sheet, with_boxes
-from whatwhere.scene import Scene
+from whatwhere.scene import Scene, SceneObject
 
 
 class Preview:
     """Three rows: real images with their boxes, the drawn ones with the boxes, and the drawn ones bare."""
 
-    def __init__(self, data: Dataset, labels: list[str], size: tuple[int, int], columns: int = 6) -> None:
-        self._zoom = max(192 // max(size), 1)
+    def __init__(self, data: Dataset, spec: DataSpec, inputs: frozenset[Input], columns: int = 6) -> None:
+        self._zoom = max(192 // max(spec.size), 1)
         samples = [data[i * len(data) // columns] for i in range(columns)] if len(data) > columns else list(data)
-        self._scenes = [
-            Scene(
-                seed=seed,
-                objects=[o.model_copy(update={"caption": None}) for o in s.scene.objects if o.label in labels],
-            )
-            for seed, s in enumerate(samples)
+        self._scenes = [self._scene(sample, seed, spec, inputs) for seed, sample in enumerate(samples)]
+        self._real = [
+            with_boxes(s.image.resize(spec.size, Image.Resampling.LANCZOS), s.scene, self._zoom) for s in samples
         ]
-        self._real = [with_boxes(s.image.resize(size, Image.Resampling.LANCZOS), s.scene, self._zoom) for s in samples]
+
+    @staticmethod
+    def _scene(sample: Sample, seed: int, spec: DataSpec, inputs: frozenset[Input]) -> Scene:
+        """What the model can honour of a sample's annotation."""
+        scene = Scene(seed=seed)
+        if "objects" in inputs:
+            scene.objects = [
+                SceneObject(label=o.label, box=o.box) for o in sample.scene.objects if o.label in spec.labels
+            ]
+        if "caption" in inputs:
+            scene.caption = sample.scene.captions[0]
+        elif "text_vector" in inputs and sample.text_vectors is not None:
+            scene.text_vector = sample.text_vectors[0].tolist()
+        return scene
 
     def draw(self, model: Model) -> Image.Image:
-        drawn = list(model.draw_many(self._scenes))
-        boxed = [with_boxes(image, scene, self._zoom) for image, scene in zip(drawn, self._scenes, strict=True)]
+        most = model.generator.most_objects
+        scenes = [scene.model_copy(update={"objects": scene.objects[:most]}) for scene in self._scenes]
+        with warnings.catch_warnings(action="ignore", category=UnreadText):
+            drawn = list(model.draw_many(scenes))
+        boxed = [with_boxes(image, scene, self._zoom) for image, scene in zip(drawn, scenes, strict=True)]
         return sheet([self._real, boxed, [enlarge(image, self._zoom) for image in drawn]])

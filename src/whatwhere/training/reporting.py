@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from whatwhere.data.dataset import Dataset
 from whatwhere.data.holdout import select
+from whatwhere.data.spec import DataSpec
 
 _PLAIN_EVERY = 0.1  # Where the output is no terminal, a line is printed at each such share of the work.
 
@@ -23,11 +24,21 @@ def summary(data: Dataset) -> str:
     training = select(data, "train")
     if empty := sum(not sample.scene.objects for sample in training):
         lines.append(f"  Training images with no boxes, which are learned as backgrounds: {empty:,}")
-    if missing := labels.keys() - training.labels.keys():
-        lines.append(f"  Labels that no training image has, so they cannot be drawn: {', '.join(sorted(missing))}")
     kinds = Counter(problem.kind for problem in data.problems)
     first = {problem.kind: problem for problem in reversed(data.problems)}
     lines += [f"  {first[kind]}" + (f", and {count - 1:,} more" if count > 1 else "") for kind, count in kinds.items()]
+    return "\n".join(lines)
+
+
+def left_out(data: Dataset, usable: Dataset, spec: DataSpec) -> str:
+    """What of the data this model does not learn."""
+    lines, labels = [], data.labels
+    if images := len(data) - len(usable):
+        lines.append(f"  Images without a caption, which this preset skips: {images:,}")
+    if (kept := sum(usable.labels.values())) < sum(labels.values()):
+        lines.append(f"  Objects that this preset uses: {kept:,}")
+    if missing := labels.keys() - spec.labels:
+        lines.append(f"  Labels that no training image has, so they cannot be drawn: {', '.join(sorted(missing))}")
     return "\n".join(lines)
 
 

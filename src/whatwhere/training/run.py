@@ -13,15 +13,17 @@ from pydantic import BaseModel, ValidationError
 from whatwhere.data.dataset import Dataset
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import PARTIAL, RUN_RECORD, atomic_file
-from whatwhere.models.model import MODEL_FILE
+from whatwhere.models.header import MODEL_FILE
 from whatwhere.models.storage import FORMAT
 
 
 def fingerprint(data: Dataset) -> str:
     """A hash of the images and their annotations, in order. It does not change when the folder moves."""
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(json.dumps(data.attributes).encode())
     for sample in data:
         digest.update(f"{sample.digest} {sample.scene.to_json()}\n".encode())
+        if sample.text_vectors is not None:
+            digest.update(sample.text_vectors.tobytes())
     return digest.hexdigest()
 
 

@@ -7,40 +7,36 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import BaseModel
 from torch import Tensor, nn
 
 from whatwhere.data.batches import Batch
-from whatwhere.models.family import Config, Recipe
+from whatwhere.models.family import Config, Progress, Recipe, Update
 from whatwhere.models.storage import read_tensors, write_tensors
 from whatwhere.training.hardware import Hardware
+from whatwhere.training.plan import Position
+from whatwhere.training.ranks import Ranks
 
 _EMA_SHARE = 0.03  # The average reaches back over about this share of the steps so far.
-
-
-class Position(BaseModel):
-    """How far a run has come."""
-
-    step: int = 0
-    seconds: float = 0
-    phase: int = 0
 
 
 class State:
     """Networks, optimisers, the averaged generator and the position. Randomness follows from the seed and the step."""
 
-    def __init__(self, recipe: Recipe, config: Config, hardware: Hardware) -> None:
-        self.recipe, self._config, self._hardware = recipe.to(hardware.device), config, hardware
-        self.average = copy.deepcopy(recipe.generator).requires_grad_(False)
+    def __init__(self, recipe: Recipe, config: Config, hardware: Hardware, ranks: Ranks) -> None:
+        self.recipe, self._config, self.hardware, self.ranks = recipe.to(hardware.device), config, hardware, ranks
         self.position = Position()
         self.phases = recipe.phases()
-        self._networks = nn.ModuleDict({"live": recipe, "average": self.average})
+        self._networks = nn.ModuleDict({"live": recipe})
+        self.average = recipe.generator
+        if config.ema:
+            self._networks["average"] = self.average = copy.deepcopy(recipe.generator).requires_grad_(False)
         self._optimizers = recipe.optimizers()
         self._rates = [group["lr"] for group in self._groups()]
         self._weights = {
             name: [weight for group in optimizer.param_groups for weight in group["params"]]
             for name, optimizer in self._optimizers.items()
         }
+        self._averaging = {name: ranks.averaging(weights) for name, weights in self._weights.items()}
         self._live, self._averaged = list(recipe.generator.parameters()), list(self.average.parameters())
         self._buffers = list(zip(self.average.buffers(), recipe.generator.buffers(), strict=True))
         self._rng = torch.Generator(hardware.device)
@@ -48,37 +44,52 @@ class State:
     def _groups(self) -> list[dict[str, Any]]:
         return [group for optimizer in self._optimizers.values() for group in optimizer.param_groups]
 
-    def advance(self, batch: Batch, spent: float) -> dict[str, Tensor]:
-        """Take one step, with the share `spent` of the budget used, and return its losses."""
-        position = self.position
-        # Phases only go forward, even when a larger budget sets `spent` back.
-        while position.phase + 1 < len(self.phases) and spent >= self.phases[position.phase].until:
-            position.phase += 1
-        factor = self.recipe.rate(position.step, spent)
+    def advance(self, phase: int, batch: Batch, progress: Progress) -> dict[str, Tensor]:
+        """Take one step of the numbered phase, and return its losses."""
+        position, current = self.position, self.phases[phase]
+        if phase != position.phase or not position.step:
+            # Weights stay equal by themselves. What else a finished phase leaves, such as batch statistics, does not.
+            self.ranks.follow_leader(self.recipe.state_dict().values())
+        factor = current.rate(progress)
         for group, rate in zip(self._groups(), self._rates, strict=True):
             group["lr"] = rate * factor
-        self._rng.manual_seed(int(np.random.SeedSequence([self._config.seed, 3, position.step]).generate_state(1)[0]))
+        seeds = np.random.SeedSequence([self._config.seed, 3, position.step, self.ranks.rank])
+        self._rng.manual_seed(int(seeds.generate_state(1)[0]))
 
         losses: dict[str, Tensor] = {}
-        updates = self.phases[position.phase].step(batch, self._rng)
+        updates = current.step(batch, self._rng)
         while True:
-            with self._hardware.autocast():
+            with self.hardware.autocast():
                 update = next(updates, None)
             if update is None:
                 break
-            # Naming the inputs skips the weight gradients of every other network that the loss passed through.
-            torch.stack(list(update.losses.values())).sum().backward(inputs=self._weights[update.optimizer])
-            self._optimizers[update.optimizer].step()
-            self._optimizers[update.optimizer].zero_grad()
+            self._apply(update)
             losses |= {name: loss.detach() for name, loss in update.losses.items()}
 
-        with torch.no_grad():
-            weight = max(1 / (1 + _EMA_SHARE * position.step), 1 - self._config.ema)
-            torch._foreach_lerp_(self._averaged, self._live, weight)  # type: ignore[arg-type]
-            for averaged, live in self._buffers:
-                averaged.copy_(live)
-        position.step += 1
+        if current.draws:
+            if self._config.ema:
+                self._update_average()
+            position.drawing_steps += 1
+        position.step, position.phase = position.step + 1, phase
         return losses
+
+    def _apply(self, update: Update) -> None:
+        weights, optimizer = self._weights[update.optimizer], self._optimizers[update.optimizer]
+        if not update.losses and self.ranks.count == 1:
+            return
+        # A process with nothing to learn from still takes part, and gets the gradients of the others.
+        loss = torch.stack(list(update.losses.values())).sum() if update.losses else 0 * weights[0].sum()
+        # Naming the inputs skips the weight gradients of every other network that the loss passed through.
+        self._averaging[update.optimizer](loss).backward(inputs=weights)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    @torch.no_grad()
+    def _update_average(self) -> None:
+        weight = max(1 / (1 + _EMA_SHARE * self.position.drawing_steps), 1 - self._config.ema)
+        torch._foreach_lerp_(self._averaged, self._live, weight)  # type: ignore[arg-type]
+        for averaged, live in self._buffers:
+            averaged.copy_(live)
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = self._networks.state_dict()

@@ -69,7 +69,8 @@ class CompactConfig(Config):
             raise ValueError("use 32, 64 or 128.")
         return frame
 
-    def fitted(self, data: Dataset, spec: DataSpec) -> Self:
+    def fitted(self, data: Dataset) -> tuple[Self, DataSpec]:
+        spec = DataSpec.of(data, self.size)
         width, height = spec.size
         sides = [max(o.box[2] * width, o.box[3] * height) for s in data for o in s.scene.objects if o.box]
         batch_size = min(_OBJECTS_PER_STEP * len(data) / len(sides), _PIXELS_PER_STEP / (width * height), 32)
@@ -81,9 +82,9 @@ class CompactConfig(Config):
             "components": max(min(max(data.labels.values()) // PER_COMPONENT, _COMPONENTS // len(spec.labels), 64), 1),
             **{name: round(few + amount * (many - few), 3) for name, (few, many) in _BY_AMOUNT.items()},
         }
-        return self.model_copy(update={name: value for name, value in chosen.items() if getattr(self, name) is None})
+        return self.model_copy(update={key: value for key, value in chosen.items() if getattr(self, key) is None}), spec
 
-    def budget(self, images: int) -> Budget:
+    def budget(self) -> Budget:
         return Budget(seconds=600)
 
     def generator(self, spec: DataSpec) -> CompactGenerator:

@@ -3,19 +3,20 @@
 Neither sees the other's layout, so an object changes no pixel outside its frame: its box grown by the margin.
 """
 
+import itertools
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from whatwhere.data.batches import Layout
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.layers import Decoder, saturate, widen
 from whatwhere.models.compact.prior import CodePrior
-from whatwhere.models.family import Generator
+from whatwhere.models.family import Generator, Request
 from whatwhere.nn.composite import composite
-from whatwhere.nn.noise import Seeds
 from whatwhere.nn.warp import grow
 
 if TYPE_CHECKING:
@@ -37,7 +38,23 @@ class Sprites(NamedTuple):
     opacity: Tensor
 
 
+class LabelVectors(nn.Module):
+    """A label's vector is the sum of its attributes', so that a combination that was never seen has one too."""
+
+    parts: Tensor
+
+    def __init__(self, spec: DataSpec) -> None:
+        super().__init__()
+        *starts, values = 0, *itertools.accumulate(map(len, spec.groups))
+        self.weight = nn.Parameter(torch.randn(values, LABEL_SIZE) / math.sqrt(len(spec.groups)))
+        self.register_buffer("parts", torch.tensor(spec.label_parts()) + torch.tensor(starts), persistent=False)
+
+    def forward(self, labels: Tensor) -> Tensor:
+        return F.embedding(self.parts.index_select(0, labels), self.weight).sum(1)
+
+
 class CompactGenerator(Generator):
+    inputs = frozenset({"objects", "object seeds"})
     radius: Tensor
     blob: Tensor
     fade: Tensor
@@ -58,7 +75,7 @@ class CompactGenerator(Generator):
 
         channels = widen([96, 64, 32, 16, 16][: int(math.log2(self.frame)) - 2], config.width)
         inputs = LABEL_SIZE + config.object_code + GEOMETRY + scene_code
-        self.label = nn.Embedding(labels, LABEL_SIZE)
+        self.label = LabelVectors(spec)
         self.object = Decoder(inputs, 192, channels, spec.channels + 1, (self.frame, self.frame), cell=2)
 
         self.scene_prior = CodePrior(1, 0, scene_code, components=16)
@@ -106,10 +123,15 @@ class CompactGenerator(Generator):
         layers = torch.cat([sprites.colour * sprites.opacity, sprites.opacity], dim=1)
         return composite(images, layers, self.frames(layout.boxes), layout.index)
 
-    def draw(self, layout: Layout, scene_seeds: Seeds, object_seeds: Seeds) -> Tensor:
+    def draw(self, request: Request) -> Tensor:
+        _, layout, scene_seeds, object_seeds, off = request
         group = layout.labels.new_zeros(layout.count)
         scene_codes = self.scene_prior(group, layout.boxes.new_zeros(layout.count, 0), scene_seeds)
         images = self.backgrounds(scene_codes)
+        if off == "object":
+            return images
+        if off == "global":
+            images = torch.zeros_like(images)
         chunk = _SPRITE_VALUES // max(images[0].numel(), 16 * self.frame**2)
         for start in range(0, len(object_seeds), chunk):
             some = layout.take(slice(start, start + chunk)) if len(object_seeds) > chunk else layout

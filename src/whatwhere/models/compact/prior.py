@@ -49,6 +49,11 @@ class CodePrior(nn.Module):
         spread = means[:, None].baddbmm(normal[:, None], roots.float())
         return spread.baddbmm(conditions[:, None], self.slopes.index_select(0, groups))[:, 0]
 
+    def copy(self, source: int, target: int) -> None:
+        """Give one group the distribution of another."""
+        for table in self.buffers():
+            table[target] = table[source]
+
     def fit(
         self, groups: Tensor, conditions: Tensor, codes: Tensor, variety: float = 1, typical: Tensor | None = None
     ) -> None:

@@ -13,7 +13,7 @@ from whatwhere.models.compact.generator import CUT_OFF, GEOMETRY, SHAPE, Compact
 from whatwhere.models.compact.losses import background_loss, box_map, pixel_loss
 from whatwhere.models.compact.prior import PER_COMPONENT
 from whatwhere.models.compact.teachers import ObjectDiscriminator, ObjectEncoder, SceneEncoder
-from whatwhere.models.family import Generator, Phase, Recipe, Update
+from whatwhere.models.family import Generator, Phase, Progress, Recipe, Update, trainable
 from whatwhere.nn.warp import crop, grow
 
 if TYPE_CHECKING:
@@ -23,6 +23,11 @@ _JUDGED = 32  # The most objects in a step that the discriminator sees.
 _STRAYS = 24  # How many of those are drawn again from odd codes.
 _STRAY_NOISE = 1.3
 _SCENES = 500  # The backgrounds' prior is fitted to about this many images.
+
+
+def _rate(progress: Progress) -> float:
+    """A short warm-up, and a linear fall over the second half."""
+    return min((progress.step + 1) / 20, 1, 0.02 + 2 * max(1 - progress.spent, 0))
 
 
 def _noisy(codes: Tensor, level: float | None, rng: torch.Generator) -> Tensor:
@@ -72,7 +77,7 @@ class CompactRecipe(Recipe):
 
     def __init__(self, config: "CompactConfig", spec: DataSpec, label_counts: list[int]) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.feed = config, config.feed(spec)
         self.generator = CompactGenerator(config, spec)
         frame = self.generator.frame
         self.scene_encoder = SceneEncoder(spec.channels, config.scene_code + spec.channels)
@@ -87,7 +92,10 @@ class CompactRecipe(Recipe):
         self.register_buffer("contrast", torch.ones(()))
 
     def phases(self) -> list[Phase]:
-        return [Phase("rebuild", self.config.sharpen_from, self._rebuild_step), Phase("sharpen", 1, self._sharpen_step)]
+        return [
+            Phase("rebuild", self.config.sharpen_from, self._rebuild_step, _rate, self.feed),
+            Phase("sharpen", 1, self._sharpen_step, _rate, self.feed),
+        ]
 
     def optimizers(self) -> dict[str, torch.optim.Optimizer]:
         drawing = nn.ModuleList([self.generator, self.scene_encoder, self.object_encoder])
@@ -97,9 +105,8 @@ class CompactRecipe(Recipe):
             "discriminator": torch.optim.Adam(self.discriminator.parameters(), rate, betas=(0.5, 0.99), fused=True),
         }
 
-    def rate(self, step: int, spent: float) -> float:
-        """A short warm-up, and a linear fall over the second half."""
-        return min((step + 1) / 20, 1, 0.02 + 2 * (1 - spent))
+    def parameter_counts(self) -> dict[str, int]:
+        return {"generator": trainable(self.generator), "discriminator": trainable(self.discriminator)}
 
     def prepare(self, batches: Batches) -> None:
         """Measure the objects' mean colour and contrast, so that the same settings serve pale cells and white ink."""
@@ -171,6 +178,7 @@ class CompactRecipe(Recipe):
     def _sharpen_step(self, batch: Batch, rng: torch.Generator) -> Iterator[Update]:
         losses, layout, encoded, conditions, background, sprites, images = self._rebuild(batch, rng)
         if not len(layout.labels):
+            yield Update("discriminator", {})
             yield Update("generator", losses)
             return
         count = min(len(layout.labels), _JUDGED)
@@ -230,8 +238,16 @@ class CompactRecipe(Recipe):
         whole |= labels[whole].bincount(minlength=len(self.label_weights))[labels] < PER_COMPONENT
         generator.object_prior.fit(labels, conditions, codes, self.config.variety or 1, typical=whole)
         ends = conditions.new_tensor([0.005, 0.995])
-        for label in labels.unique().tolist():
+        seen_labels = labels.unique()
+        for label in seen_labels.tolist():
             generator.geometry_range[label] = conditions[labels == label, :GEOMETRY].quantile(ends, dim=0)
             generator.geometry_range[label, :, SHAPE] = conditions[whole & (labels == label), SHAPE].quantile(
                 ends, dim=0
             )
+        # A new combination of attributes borrows from the most alike label. Later groups, the nouns, count for more.
+        parts = generator.label.parts
+        for label in set(range(len(parts))) - set(seen_labels.tolist()) if len(labels) else ():
+            alike = (parts[seen_labels] == parts[label]) * 2 ** torch.arange(parts.shape[1], device=parts.device)
+            nearest = int(seen_labels[alike.sum(1).argmax()])
+            generator.object_prior.copy(nearest, label)
+            generator.geometry_range[label] = generator.geometry_range[nearest]

@@ -1,0 +1,16 @@
+"""The literal baseline's inputs, in the form that our networks take."""
+
+import torch
+
+from benchmarks.literal import Inputs
+from whatwhere.data.batches import Batch, Layout
+from whatwhere.models.op.generator import OpGenerator
+
+
+def as_batch(inputs: Inputs, generator: OpGenerator) -> Batch:
+    """The same images and objects, without the empty slots."""
+    index, slot = (inputs.boxes[..., 2] > 0).nonzero(as_tuple=True)
+    labels = (inputs.one_hots[index, slot] @ generator.table.T).argmax(1)
+    count = len(inputs.images)
+    layout = Layout(count, index, labels, inputs.boxes[index, slot])
+    return Batch(inputs.images, layout, torch.arange(count, device=index.device), text_vectors=inputs.sentences)

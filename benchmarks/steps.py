@@ -1,0 +1,141 @@
+"""A training step and drawing, ours against the literal code: `python -m benchmarks.steps [PRESET...]`.
+
+Each side has a process of its own, with the same allocator settings, and they take turns, so all meet the same load.
+Every slot holds an object, which is the literal code's best case.
+"""
+
+import argparse
+import json
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from statistics import median
+from types import SimpleNamespace
+
+import torch
+from safetensors.torch import save_file
+
+from benchmarks.batches import as_batch
+from benchmarks.literal import PRESETS, ImageEncoder, System, example_inputs
+from whatwhere import Model, Scene
+from whatwhere.models.family import Progress
+from whatwhere.models.header import Header
+from whatwhere.models.presets import configure, find_preset
+from whatwhere.nn.blocks import initialise
+from whatwhere.training.hardware import Hardware, keep_freed_memory
+from whatwhere.training.ranks import Ranks
+from whatwhere.training.state import State
+
+SMALL_BATCH = 8
+"""For the 256-pixel presets on a CPU."""
+
+
+def literal_step(preset: str, count: int, device: str) -> Callable[[], object]:
+    system, inputs = System(preset).to(device), example_inputs(preset, count).to(device)
+    return lambda: system.step(inputs)
+
+
+def our_step(preset: str, count: int, device: str, precision: str, folder: str) -> Callable[[], object]:
+    """The trainer's own step. StackGAN is given text vectors, as the authors' is; AttnGAN also encodes its captions."""
+    spec, settings = find_preset(preset).spec, {"text_encoder": "vectors"} if "stackgan" in preset else {}
+    if preset == "op-attngan":
+        Path(folder, "config.json").write_text(json.dumps({"architecture": "inception_v3", "num_classes": 0}))
+        save_file(ImageEncoder().inception.state_dict(), Path(folder, "model.safetensors"))
+        spec = spec.model_copy(update={"vocabulary": ["", "word"]})
+        settings = {"vision": folder, "vision_channels": (768, 2048)}
+    config = configure(preset, settings)
+    state = State(config.recipe(spec, []), config, Hardware.choose(device, precision), Ranks())
+    batch = as_batch(example_inputs(preset, count).to(device), state.recipe.generator)
+    batch = replace(batch, captions=[["word " * 12]] * count)
+    state.recipe.prepare(SimpleNamespace(at=lambda step: batch))
+    return lambda: state.advance(len(state.phases) - 1, batch, Progress(0, 0, 0))
+
+
+def serve(pipe: Connection, preset: str, count: int, device: str, side: str) -> None:
+    """For each number received, take that many steps, and answer with the seconds for one and the peak memory."""
+    keep_freed_memory()
+    with tempfile.TemporaryDirectory() as folder:
+        step = (
+            literal_step(preset, count, device) if side == "literal" else our_step(preset, count, device, side, folder)
+        )
+        while steps := pipe.recv():
+            start = time.perf_counter()
+            for _ in range(steps):
+                step()
+            if device == "cuda":
+                torch.cuda.synchronize()
+            seconds = (time.perf_counter() - start) / steps
+            resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+            pipe.send((seconds, torch.cuda.max_memory_allocated() if device == "cuda" else resident))
+
+
+def training(preset: str, device: str, rounds: int) -> None:
+    sizes, context = PRESETS[preset], multiprocessing.get_context("spawn")
+    count = SMALL_BATCH if sizes.size > 64 and device == "cpu" else sizes.batch
+    sides = ["literal", "fp32", *(["bf16"] if Hardware.choose(device).precision == "bf16" else [])]
+    pipes, workers = {}, []
+    for side in sides:
+        pipes[side], theirs = context.Pipe()
+        workers.append(context.Process(target=serve, args=(theirs, preset, count, device, side), daemon=True))
+        workers[-1].start()
+        theirs.close()
+
+    def turn(pipe: Connection) -> tuple[float, int]:
+        pipe.send(1 if device == "cpu" else 10)
+        return pipe.recv()
+
+    _, *results = [{side: turn(pipe) for side, pipe in pipes.items()} for _ in range(1 + rounds)]
+    for side, worker in zip(sides, workers, strict=True):
+        pipes[side].send(0)
+        worker.join()
+        seconds, gigabytes = median(result[side][0] for result in results), results[-1][side][1] / 1e9
+        ratio = median(result["literal"][0] / result[side][0] for result in results)
+        print(f"{preset}, batch {count}, {side}: {seconds:.3f} s, {ratio:.2f}x, {gigabytes:.2f} GB", flush=True)
+
+
+@torch.inference_mode()
+def drawing(preset: str, rounds: int) -> None:
+    """Ours goes from scenes to PIL images. The literal side is the bare network."""
+    spec, system = find_preset(preset).spec, System(preset).eval()
+    generator = configure(preset, {"text_encoder": "vectors"} if "stackgan" in preset else {}).generator(spec)
+    initialise(generator)
+    model = Model(generator, Header.model_construct(spec=spec))
+    for count, repeats in ((1, 16), (32, 1)):
+        inputs = example_inputs(preset, count)
+        vectors = [None] * count if inputs.sentences is None else inputs.sentences
+        scenes = [
+            Scene(text_vector=vector, objects=[{"label": spec.labels[n], "box": box} for n, box in enumerate(boxes)])
+            for boxes, vector in zip(inputs.boxes.tolist(), vectors, strict=True)
+        ]
+        times = []
+        for _ in range(1 + 2 * rounds):
+            start = time.perf_counter()
+            for _ in range(repeats):
+                system.generate(inputs)
+            middle = time.perf_counter()
+            for _ in range(repeats):
+                list(model.draw_many(scenes))
+            times.append((middle - start, time.perf_counter() - middle))
+        theirs, ours = (1000 * median(side) / (count * repeats) for side in zip(*times[1:], strict=True))
+        print(
+            f"{preset}, drawing {count}: {ours:.1f} ms an image against {theirs:.1f}, {theirs / ours:.2f}x", flush=True
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("presets", nargs="*", default=list(PRESETS))
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    keep_freed_memory()
+    for name in args.presets:
+        training(name, args.device, args.rounds)
+        if PRESETS[name].size == 64 and args.device == "cpu":
+            drawing(name, args.rounds)

@@ -1,0 +1,65 @@
+"""Where a model file is found, and what it holds besides the weights."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from torch import Tensor
+
+from whatwhere.data.spec import DataSpec
+from whatwhere.errors import WhatwhereError
+from whatwhere.models.storage import read_tensors
+
+BUNDLED = {path.stem: path for path in sorted(Path(__file__).parents[1].glob("bundled/*.safetensors"))}
+MODEL_FILE = "model.safetensors"
+"""The model's name in a run folder."""
+
+REMEDY = "Copy it again from its source, or make it with `whatwhere train`."
+
+
+class Provenance(BaseModel):
+    """What a model was trained on, and for how long."""
+
+    data: str
+    images: int
+    objects: int
+    credit: str = ""
+    terms: str = ""
+    steps: int = 0
+    seconds: float = 0
+    device: str = ""
+    precision: str = ""
+    image_hashes: list[str]
+    """`Sample.digest` of every training image."""
+
+
+class Header(BaseModel):
+    preset: str
+    config: dict[str, Any]
+    spec: DataSpec
+    parameters: dict[str, int]
+    provenance: Provenance
+
+
+def read_model(model: str | Path) -> tuple[Header, dict[str, Tensor]]:
+    """The contents of a bundled model, a model file, or the model in a run folder."""
+    path = Path(model).expanduser()
+    if path.is_dir():
+        path /= MODEL_FILE
+    if isinstance(model, str) and model in BUNDLED:
+        if path.is_file() and not path.samefile(BUNDLED[model]):
+            raise WhatwhereError(
+                f"{model!r} is both a bundled model and a model here. Write ./{model} for yours, "
+                f"or {BUNDLED[model]} for the bundled one."
+            )
+        path = BUNDLED[model]
+    if not path.is_file():
+        raise WhatwhereError(
+            f"There is no model at {path}. Give a model file, a run folder, or a bundled model: {', '.join(BUNDLED)}."
+        )
+    return read_tensors(path, "model", Header, REMEDY)
+
+
+def part_of(weights: dict[str, Tensor], name: str) -> dict[str, Tensor]:
+    """The weights of the submodule `name`."""
+    return {key.removeprefix(f"{name}."): value for key, value in weights.items() if key.startswith(f"{name}.")}

@@ -1,0 +1,26 @@
+"""Choosing a device."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import torch
+
+from whatwhere.errors import WhatwhereError
+from whatwhere.scene import suggest
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """By default CUDA, else MPS, else the CPU."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    usable = [kind for kind, there in present.items() if there]
+    if name not in ("auto", *usable):
+        raise WhatwhereError(f"There is no device {name!r} here. {suggest(name, ['auto', *usable])}")
+    return torch.device(usable[0] if name == "auto" else name)
+
+
+@contextmanager
+def exact_fp32(device: torch.device) -> Iterator[None]:
+    """Without autocast, and without the shortened fp32 that cuDNN uses by default."""
+    cudnn = torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if device.type == "cuda" else nullcontext()
+    with torch.autocast(device.type, enabled=False), cudnn:
+        yield

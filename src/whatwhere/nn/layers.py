@@ -1,0 +1,177 @@
+"""The linear layers of the papers' networks, each in the form that costs least. Feature maps are channels-last.
+
+All are equal to an ordinary convolution, and take their weights in its shape: outputs, inputs, height, width.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
+
+_WIDE = 128  # With fewer output channels than this, moving nine taps through memory costs more than it saves.
+_FEW_ROWS = 512
+
+
+def mix(rows: Tensor, weight: Tensor) -> Tensor:
+    """`F.linear` on the last axis of (count, height, width, channels).
+
+    On CPUs, fp32 convolutions go to a library that is up to twice as fast as the one for matrix products.
+    """
+    if not rows.is_cpu or torch.is_autocast_enabled("cpu") or rows.shape[:3].numel() < _FEW_ROWS:
+        return F.linear(rows, weight)
+    return F.conv2d(rows.permute(0, 3, 1, 2), weight[:, :, None, None]).permute(0, 2, 3, 1)
+
+
+class Layer(nn.Module, ABC):
+    """A layer whose weights may be stored in any arrangement."""
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.shape = shape
+        """Of the weight of the ordinary layer that this one equals."""
+
+    @abstractmethod
+    def assign(self, weight: Tensor) -> None:
+        """Take the weight of the ordinary layer."""
+
+
+class Dense(Layer):
+    def __init__(self, inputs: int, outputs: int, bias: bool = False) -> None:
+        super().__init__(outputs, inputs)
+        self.weight = nn.Parameter(torch.zeros(outputs, inputs))
+        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
+
+    def assign(self, weight: Tensor) -> None:
+        self.weight.data.copy_(weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight, self.bias)
+
+
+class Conv(Layer):
+    """Kernels of 3 and 4 are padded by 1."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
+        super().__init__(outputs, inputs, kernel, kernel)
+        self.stride = stride
+        self.weight = nn.Parameter(torch.zeros(outputs, kernel, kernel, inputs).permute(0, 3, 1, 2))
+
+    def assign(self, weight: Tensor) -> None:
+        self.weight.data.copy_(weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, self.weight, stride=self.stride, padding=1)
+
+
+class Logit(Layer):
+    """A convolution that covers its whole 4x4 map, and gives one number for each image."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__(1, inputs, 4, 4)
+        self.weight, self.bias = nn.Parameter(torch.zeros(1, 16 * inputs)), nn.Parameter(torch.zeros(1))
+
+    def assign(self, weight: Tensor) -> None:
+        self.weight.data.copy_(weight.permute(0, 2, 3, 1).flatten(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x.permute(0, 2, 3, 1).flatten(1), self.weight, self.bias)[:, 0].to(self.bias.dtype)
+
+
+class TiledConv(Layer):
+    """A convolution over a map and, as further channels, a vector that is the same at every place.
+
+    The vector's part is one number for each tap, summed over the taps that fall inside the map.
+    """
+
+    inside: Tensor
+
+    def __init__(self, inputs: int, vector: int, outputs: int, kernel: int, side: int) -> None:
+        super().__init__(outputs, inputs + vector, kernel, kernel)
+        self.map = Conv(inputs, outputs, kernel)
+        self.vector = Dense(vector, kernel * kernel * outputs)
+        self.register_buffer("inside", F.unfold(torch.ones(1, 1, side, side), kernel, padding=1).mT, persistent=False)
+
+    def assign(self, weight: Tensor) -> None:
+        inputs = self.map.shape[1]
+        self.map.assign(weight[:, :inputs])
+        self.vector.assign(weight[:, inputs:].permute(2, 3, 0, 1).flatten(0, 2))
+
+    def join(self, mapped: Tensor, vectors: Tensor) -> Tensor:
+        """Add the vectors' part to the output of `map`, which can so be shared between several vectors."""
+        rows = mapped.permute(0, 2, 3, 1)
+        taps = self.vector(vectors).view(len(rows), self.inside.shape[2], -1)
+        joined = rows.flatten(1, 2).baddbmm(self.inside.to(taps.dtype).expand(len(rows), -1, -1), taps)
+        return joined.view(rows.shape).permute(0, 3, 1, 2)
+
+    def forward(self, x: Tensor, vectors: Tensor) -> Tensor:
+        return self.join(self.map(x), vectors)
+
+
+def _double(taps: Tensor, axis: int) -> Tensor:
+    """Along `axis`, from the three taps of each place (the last axis but one) to two outputs for each place.
+
+    out[2i + p] = first[i + p - 1] + middle[i] + last[i + p]
+    """
+    first, middle, last = taps.unbind(-2)
+    length = middle.shape[axis]
+    outer = taps.new_empty(*middle.shape[:axis], length + 1, *middle.shape[axis + 1 :])
+    first, last, ends = (part.movedim(axis, 0) for part in (first, last, outer))
+    torch.add(first[:-1], last[1:], out=ends[1:-1])
+    ends[0], ends[-1] = last[0], first[-1]
+    out = taps.new_empty(*middle.shape[:axis], length, 2, *middle.shape[axis + 1 :])
+    torch.add(outer.unfold(axis, 2, 1).movedim(-1, axis + 1), middle.unsqueeze(axis + 1), out=out)
+    return out.flatten(axis, axis + 1)
+
+
+def _halve(grad: Tensor, axis: int) -> Tensor:
+    """The transpose of `_double`."""
+    even, odd = grad.unflatten(axis, (-1, 2)).unbind(axis + 1)
+    taps = grad.new_empty(*even.shape[:-1], 3, even.shape[-1])
+    even, odd, first, middle, last = (part.movedim(axis, 0) for part in (even, odd, *taps.unbind(-2)))
+    torch.add(even, odd, out=middle)
+    torch.add(even[1:], odd[:-1], out=last[1:])
+    first[:-1] = last[1:]
+    first[-1], last[0] = odd[-1], even[0]
+    return taps
+
+
+class _Spread(torch.autograd.Function):
+    """From the nine taps of each place, (count, height, width, 3, 3, channels), to the map at twice the size."""
+
+    @staticmethod
+    def forward(ctx: Any, taps: Tensor) -> Tensor:
+        return _double(_double(taps.flatten(4), 2).unflatten(3, (3, -1)), 1)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return _halve(_halve(grad, 1).flatten(3), 2).unflatten(4, (3, -1))
+
+
+class UpConv(Layer):
+    """Nearest-neighbour upsampling by 2 and then a 3x3 convolution, without making the upsampled map.
+
+    Upsampling commutes with each tap, so all nine are applied to the small map: 4 times fewer operations. For narrow
+    layers and on GPUs it is one transposed convolution instead, with 2.25 times fewer.
+    """
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(outputs, inputs, 3, 3)
+        self.weight = nn.Parameter(torch.zeros(3, 3, outputs, inputs))
+        """Column, row, output, input."""
+
+    def assign(self, weight: Tensor) -> None:
+        self.weight.data.copy_(weight.permute(3, 2, 0, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu and self.shape[0] >= _WIDE:
+            taps = mix(x.permute(0, 2, 3, 1), self.weight.flatten(0, 2))
+            return _Spread.apply(taps.unflatten(3, (3, 3, -1))).permute(0, 3, 1, 2)
+        # Each of the 4x4 weights is the sum of the taps that read the same input pixel.
+        padded = F.pad(self.weight.permute(3, 1, 0, 2).flip(1, 2), (0, 0, 1, 1, 1, 1))
+        rows = padded[:, 1:] + padded[:, :-1]
+        kernel = (rows[:, :, 1:] + rows[:, :, :-1]).contiguous()
+        return F.conv_transpose2d(x, kernel.permute(0, 3, 1, 2), stride=2, padding=1)
