@@ -11,7 +11,8 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -32,6 +33,8 @@ from whatwhere.training.hardware import Hardware, keep_freed_memory
 from whatwhere.training.ranks import Ranks
 from whatwhere.training.state import State
 
+WARM_UP = 2
+"""Turns that do not count: the heap is still growing, which slows the literal side most."""
 SMALL_BATCH = 8
 """For the 256-pixel presets on a CPU."""
 
@@ -75,28 +78,43 @@ def serve(pipe: Connection, preset: str, count: int, device: str, side: str) -> 
             pipe.send((seconds, torch.cuda.max_memory_allocated() if device == "cuda" else resident))
 
 
-def training(preset: str, device: str, rounds: int) -> None:
-    sizes, context = PRESETS[preset], multiprocessing.get_context("spawn")
-    count = SMALL_BATCH if sizes.size > 64 and device == "cpu" else sizes.batch
-    sides = ["literal", "fp32", *(["bf16"] if Hardware.choose(device).precision == "bf16" else [])]
-    pipes, workers = {}, []
-    for side in sides:
-        pipes[side], theirs = context.Pipe()
-        workers.append(context.Process(target=serve, args=(theirs, preset, count, device, side), daemon=True))
-        workers[-1].start()
-        theirs.close()
+@contextmanager
+def warm(preset: str, count: int, device: str, side: str) -> Iterator[Callable[[], tuple[float, int]]]:
+    """Gives a function that has that side take a turn."""
+    pipe, theirs = multiprocessing.Pipe()
+    worker = multiprocessing.get_context("spawn").Process(target=serve, args=(theirs, preset, count, device, side))
+    worker.start()
+    theirs.close()
 
-    def turn(pipe: Connection) -> tuple[float, int]:
+    def turn() -> tuple[float, int]:
         pipe.send(1 if device == "cpu" else 10)
         return pipe.recv()
 
-    _, *results = [{side: turn(pipe) for side, pipe in pipes.items()} for _ in range(1 + rounds)]
-    for side, worker in zip(sides, workers, strict=True):
-        pipes[side].send(0)
+    try:
+        for _ in range(WARM_UP):
+            turn()
+        yield turn
+        pipe.send(0)
+    finally:
+        pipe.close()
         worker.join()
-        seconds, gigabytes = median(result[side][0] for result in results), results[-1][side][1] / 1e9
-        ratio = median(result["literal"][0] / result[side][0] for result in results)
-        print(f"{preset}, batch {count}, {side}: {seconds:.3f} s, {ratio:.2f}x, {gigabytes:.2f} GB", flush=True)
+
+
+def training(preset: str, device: str, rounds: int) -> None:
+    sizes = PRESETS[preset]
+    count = SMALL_BATCH if sizes.size > 64 and device == "cpu" else sizes.batch
+    with warm(preset, count, device, "literal") as literal:
+        for precision in dict.fromkeys(["fp32", Hardware.choose(device).precision]):
+            with warm(preset, count, device, precision) as ours:
+                turns = [(*literal(), *ours()) for _ in range(rounds)]
+            their_time, their_memory, our_time, our_memory = zip(*turns, strict=True)
+            ratios = sorted(a / b for a, b in zip(their_time, our_time, strict=True))
+            print(
+                f"{preset}, batch {count}, {precision}: {median(our_time):.3f} s against {median(their_time):.3f},",
+                f"{median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f}),",
+                f"{our_memory[-1] / 1e9:.1f} GB against {their_memory[-1] / 1e9:.1f}",
+                flush=True,
+            )
 
 
 @torch.inference_mode()
@@ -132,7 +150,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("presets", nargs="*", default=list(PRESETS))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     keep_freed_memory()
     for name in args.presets:

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from whatwhere.models.compact.config import CompactConfig
+from whatwhere.models.presets import PRESETS
 
 ROOT = Path(__file__).parents[1]
 
@@ -18,3 +19,10 @@ def test_the_python_example_writes_its_picture(page, tmp_path, monkeypatch):
 def test_every_setting_is_documented():
     text = (ROOT / "docs/compact.md").read_text(encoding="utf-8")
     assert {name for name in CompactConfig.model_fields if f"`{name}`" not in text} == {"size", "batch_size", "seed"}
+
+
+@pytest.mark.parametrize("preset", [name for name in PRESETS if name.startswith("op-")])
+def test_every_setting_of_the_papers_presets_is_documented(preset):
+    text = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("object-pathways.md", "captions.md"))
+    undocumented = {name for name in PRESETS[preset].config.model_dump() if not re.search(rf"[` ]{name}[`=]", text)}
+    assert undocumented == {"size", "batch_size", "seed"}

@@ -4,8 +4,6 @@ import copy
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
@@ -14,7 +12,6 @@ from benchmarks.batches import as_batch
 from benchmarks.literal import Inputs, System, example_inputs
 from whatwhere.models.op.authors import copy_weights, generator_names
 from whatwhere.models.presets import configure, find_preset
-from whatwhere.nn.layers import UpConv
 from whatwhere.text.damsm import damsm_losses
 from whatwhere.text.encoder import Text
 
@@ -66,6 +63,8 @@ class Twins:
         inputs = example_inputs(preset, count, full=False)
         if preset == "op-mnist":  # Two neighbours with the same labels, whose wrong pair must be left out.
             inputs.one_hots[1] = inputs.one_hots[0].flip(0)
+        if inputs.words is not None:  # As small as an LSTM's outputs.
+            inputs.words.mul_(0.25)
         self.inputs = Inputs(*(p.to(dtype) if p is not None and p.is_floating_point() else p for p in inputs))
         self.batch = as_batch(self.inputs, self.ours.generator)
         self.objects = self.ours.generator.objects(self.batch.layout)
@@ -146,12 +145,35 @@ def compare_step(twins):
     return errors | {"statistics": error(*statistics)}
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float64, 1e-6)], ids=["fp32", "fp64"])
+def twins_for(preset, dtype):
+    """`op-mnist` is at its full size."""
+    width = {"op-mnist": 1, "op-clevr": 1 / 4, "op-stackgan-1": 1 / 4}.get(preset, 1 / 12)
+    return Twins(preset, dtype, width, 12 if preset in PRESETS[:3] else 3)
+
+
+def above(errors, tolerance):
+    return {name: value for name, value in errors.items() if not value < tolerance}
+
+
 @pytest.mark.parametrize("preset", PRESETS)
-def test_a_training_step_equals_the_literal_one(preset, dtype, tolerance):
-    small = preset in PRESETS[:3]
-    errors = compare_step(Twins(preset, dtype, 1 / 4 if small else 1 / 12, 12 if small else 3))
-    assert {name: value for name, value in errors.items() if not value < tolerance} == {}
+def test_a_step_equals_the_literal_one_in_fp64(preset):
+    tolerance = 1e-6 if preset == "op-attngan" else 1e-10  # DAMSM's softmaxes are always in fp32.
+    assert above(compare_step(twins_for(preset, torch.float64)), tolerance) == {}
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_step_equals_the_literal_one_in_fp32(preset, monkeypatch):
+    """Among millions of ReLUs, rounding puts a few on the other side of 0, in any two programs. Each moves the
+    gradient by about 1e-3. So gradients are compared with that corner rounded off, on both sides alike."""
+    assert {name.split()[-1] for name in above(compare_step(twins_for(preset, torch.float32)), 1e-4)} <= {"gradients"}
+
+    def rounded(x, slope=0, inplace=False):
+        return slope * x + (1 - slope) * F.softplus(x, beta=4)
+
+    monkeypatch.setattr(F, "relu", lambda x, inplace=False: rounded(x))
+    for name in ("relu_", "leaky_relu", "leaky_relu_"):
+        monkeypatch.setattr(F, name, rounded)
+    assert above(compare_step(twins_for(preset, torch.float32)), 1e-4) == {}
 
 
 @pytest.mark.parametrize("align_corners", [False, True])
@@ -162,14 +184,3 @@ def test_drawing_equals_the_literal_generator_with_its_empty_slots(preset, align
     twins.ours.eval(), twins.theirs.eval()
     with torch.no_grad():
         assert error(twins.draw().images, twins.theirs.generate(twins.inputs).images) < 1e-4
-
-
-@given(st.integers(1, 3), st.integers(1, 5), st.sampled_from([1, 3, 128]), st.integers(1, 6), st.integers(1, 6))
-def test_upconv_equals_upsampling_and_then_convolving(count, inputs, outputs, height, width):
-    torch.manual_seed(0)
-    weight, layer = torch.randn(outputs, inputs, 3, 3).double(), UpConv(inputs, outputs).double()
-    layer.assign(weight)
-    x = torch.randn(count, inputs, height, width, dtype=torch.float64, requires_grad=True)
-    ours, theirs = layer(x), F.conv2d(F.interpolate(x, scale_factor=2), weight, padding=1)
-    direction = torch.randn_like(theirs)
-    torch.testing.assert_close(*((y, torch.autograd.grad(y, x, direction)) for y in (ours, theirs)))

@@ -16,7 +16,7 @@ _EPSILON = 1e-5
 
 
 def relu(x: Tensor) -> Tensor:
-    return x.relu_()
+    return F.relu_(x)
 
 
 def leaky(x: Tensor) -> Tensor:

@@ -11,17 +11,24 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-_WIDE = 128  # With fewer output channels than this, moving nine taps through memory costs more than it saves.
-_FEW_ROWS = 512
+from whatwhere.nn.winograd import convolve_to_4x4
+
+
+def _in_bf16() -> bool:
+    return torch.is_autocast_enabled("cpu")
 
 
 def mix(rows: Tensor, weight: Tensor) -> Tensor:
     """`F.linear` on the last axis of (count, height, width, channels).
 
-    On CPUs, fp32 convolutions go to a library that is up to twice as fast as the one for matrix products.
+    On CPUs, fp32 convolutions go to a library that is up to twice as fast as the one for matrix products. It
+    rearranges the kernel at every call, so the smaller of the two matrices takes that role.
     """
-    if not rows.is_cpu or torch.is_autocast_enabled("cpu") or rows.shape[:3].numel() < _FEW_ROWS:
+    if not rows.is_cpu or _in_bf16():
         return F.linear(rows, weight)
+    if rows.shape[:3].numel() < len(weight) / 4:
+        swapped = F.conv2d(weight[None, :, None].permute(0, 3, 1, 2), rows.flatten(0, 2)[:, :, None, None])
+        return swapped[0, :, :, 0].contiguous().unflatten(0, rows.shape[:3])
     return F.conv2d(rows.permute(0, 3, 1, 2), weight[:, :, None, None]).permute(0, 2, 3, 1)
 
 
@@ -63,7 +70,35 @@ class Conv(Layer):
         self.weight.data.copy_(weight)
 
     def forward(self, x: Tensor) -> Tensor:
+        """On a CPU, small maps are faster as matrix products: up to 5 times, where the weights outweigh them."""
+        outputs, _, kernel, _ = self.shape
+        size = tuple((side + 2 - kernel) // self.stride + 1 for side in x.shape[2:])
+        places = len(x) * size[0] * size[1]
+        if x.is_cpu and (places <= outputs if _in_bf16() else 8 * places < outputs):
+            return self._by_windows(x)
+        if x.is_cpu and _in_bf16() and kernel - self.stride == 2 and x.shape[2:] == (4 * self.stride,) * 2:
+            return convolve_to_4x4(x, self.weight, self.stride)
         return F.conv2d(x, self.weight, stride=self.stride, padding=1)
+
+    def _by_windows(self, x: Tensor) -> Tensor:
+        kernel, padded = self.shape[2], F.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
+        numbers = torch.arange(padded.shape[1:3].numel()).view(padded.shape[1:3])
+        windows = numbers.unfold(0, kernel, self.stride).unfold(1, kernel, self.stride)
+        rows = padded.flatten(1, 2).index_select(1, windows.flatten()).view(len(x), *windows.shape[:2], -1)
+        return mix(rows, self.weight.permute(0, 2, 3, 1).flatten(1)).permute(0, 3, 1, 2)
+
+
+class OutputConv(Conv):
+    """A 3x3 convolution to a picture's few channels, which CPU libraries would pad to 16.
+
+    So the taps are taken as the output channels, and then shifted and summed.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu:
+            return super().forward(x)
+        taps = mix(x.permute(0, 2, 3, 1), self.weight.flip(2, 3).permute(0, 2, 3, 1).flatten(0, 2))
+        return F.fold(taps.flatten(1, 2).mT.to(self.weight.dtype), x.shape[2:], 3, padding=1)
 
 
 class Logit(Layer):
@@ -167,7 +202,8 @@ class UpConv(Layer):
         self.weight.data.copy_(weight.permute(3, 2, 0, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cpu and self.shape[0] >= _WIDE:
+        # With fewer inputs than this, moving nine taps through memory costs more than it saves.
+        if x.is_cpu and self.shape[1] >= (192 if _in_bf16() else 96):
             taps = mix(x.permute(0, 2, 3, 1), self.weight.flatten(0, 2))
             return _Spread.apply(taps.unflatten(3, (3, 3, -1))).permute(0, 3, 1, 2)
         # Each of the 4x4 weights is the sum of the taps that read the same input pixel.

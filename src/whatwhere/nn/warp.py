@@ -77,8 +77,13 @@ def paste(
         return full if unfold is None else full @ unfold
 
     wide = weights(x, width, patch_width, size[1])[:, None] @ patches.permute(0, 2, 3, 1)
-    pasted = weights(y, height, patch_height, size[0]) @ wide.view(objects, patch_height, size[1] * channels)
-    canvases = pasted.new_zeros(count, *pasted.shape[1:]).index_add_(0, index, pasted)
+    wide, rows = wide.flatten(2), weights(y, height, patch_height, size[0])
+    if objects and index.is_cpu and index.equal(torch.arange(count).repeat_interleave(objects // count)):
+        # Where every image has as many objects, one product also sums them.
+        canvases = rows.mT.reshape(count, -1, size[0]).mT @ wide.view(count, -1, wide.shape[2])
+    else:
+        pasted = (rows @ wide).flatten(1)
+        canvases = pasted.new_zeros(count, pasted.shape[1]).index_add_(0, index, pasted)
     return canvases.view(count, *size, channels).permute(0, 3, 1, 2)
 
 

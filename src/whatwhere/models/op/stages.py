@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from whatwhere.models.family import Pathway
 from whatwhere.models.op.objects import GRID, LabelPathway, Objects, join, tile
 from whatwhere.nn.blocks import Block, Residual, before, convs, glu, leaky, linear, relu, ups
-from whatwhere.nn.layers import Conv, Dense
+from whatwhere.nn.layers import Dense, OutputConv
 from whatwhere.text.encoder import Text
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class FirstStage(Stages):
         self.stem = Block(Dense(inputs, before(activation, 16 * base * 16)), activation)
         self.scene = ups(activation, 16 * base, 8 * base, 4 * base)
         self.joint = ups(activation, 4 * base * (1 + config.generator_objects), 2 * base, base)
-        self.output = Conv(base, channels)
+        self.output = OutputConv(base, channels)
 
     def features(
         self, objects: Objects, text: Text | None, noise: Tensor, off: Pathway | None
@@ -140,7 +140,7 @@ class SecondStage(Stages):
         self.objects = ups(relu, cropped, 8 * base, 4 * base) if config.generator_objects else None
         self.scene = ups(relu, 16 * base, 8 * base, 4 * base)
         self.joint = ups(relu, 4 * base * (1 + config.generator_objects), 2 * base, base)
-        self.output = Conv(base, channels)
+        self.output = OutputConv(base, channels)
 
     def configs(self) -> list["OpConfig"]:
         return [self.first.config, self.config]
@@ -180,7 +180,7 @@ class Refinement(nn.Module):
         self.words = Dense(words, features)
         self.residuals = nn.Sequential(*(Residual(2 * features, glu, linear) for _ in range(blocks)))
         self.up = ups(glu, 2 * features, features)
-        self.output = Conv(features, channels)
+        self.output = OutputConv(features, channels)
 
     def forward(self, features: Tensor, words: Tensor, mask: Tensor) -> Tensor:
         places, keys = features.permute(0, 2, 3, 1), self.words(words)[:, None]
