@@ -123,5 +123,7 @@ def test_bad_checkpoints_are_refused_and_nothing_is_written(tmp_path):
             whatwhere.import_checkpoint(file, tmp_path / "out", preset=preset, settings=WIDTH)
     assert not (tmp_path / "out").exists()
     assert not (tmp_path / "ran").exists()
+    with pytest.raises(WhatwhereError, match="text_encoder cannot be set"):
+        whatwhere.import_checkpoint(good, tmp_path / "out", preset="op-stackgan-1", settings={"text_encoder": "damsm"})
     with pytest.raises(WhatwhereError, match="already exists"):
         whatwhere.import_checkpoint(good, good, preset="op-clevr", settings=WIDTH)

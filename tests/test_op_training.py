@@ -1,6 +1,7 @@
 """The object-pathway presets from the user's side: train, save, load and draw."""
 
 import json
+import shutil
 import signal
 from dataclasses import replace
 
@@ -36,7 +37,7 @@ def train(captioned, request):
         settings = {"width": 1 / 24, **settings}
         if preset == "op-attngan" or settings.get("text_encoder") == "damsm" or settings.get("text_loss") == "images":
             settings = {"vision": request.getfixturevalue("backbone"), "vision_size": 64, **settings}
-        elif preset in CAPTIONED:
+        elif preset in CAPTIONED and "text_from" not in settings:
             settings = {"text_width": 1 / 16, **settings}
         return whatwhere.train(data, out, preset=preset, steps=steps, batch_size=2, settings=settings, quiet=True)
 
@@ -232,6 +233,7 @@ def test_data_that_brings_text_vectors(train, toys, tmp_path):
         ("op-attngan", {"text_encoder": "characters"}, "damsm"),
         ("op-stackgan-1", {"text_from": "digits"}, "no text encoder"),
         ("op-stackgan-1", {"text_encoder": "vectors"}, "learns from text vectors"),
+        ("op-stackgan-1", {"text_loss": "captions", "vision_size": 64}, "with no vision"),
         ("op-stackgan-2", {"stage_one_share": 0.9}, "leave nothing"),
     ],
 )
@@ -239,6 +241,31 @@ def test_bad_settings_are_refused_before_anything_is_written(train, tmp_path, pr
     with pytest.raises(WhatwhereError, match=message):
         train(preset, tmp_path / "run", **settings)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_given_backbone_means_that_captions_are_matched_with_images(train, backbone, tmp_path):
+    assert train("op-stackgan-1", tmp_path, vision=backbone, vision_size=64).header.config["text_loss"] == "images"
+
+
+def test_settings_that_a_given_model_contradicts_are_refused(train, runs, tmp_path):
+    with pytest.raises(WhatwhereError, match="text_size=256, and this run needs 7"):
+        train("op-stackgan-1", tmp_path, text_from=str(runs("op-attngan")), text_size=7)
+    with pytest.raises(WhatwhereError, match="layout=True"):
+        train("op-stackgan-2", tmp_path, stage_one=str(runs("op-stackgan-1")), **OFF)
+
+
+def test_a_run_continues_whatever_became_of_the_model_that_it_was_given(train, runs, tmp_path):
+    given = str(shutil.copytree(runs("op-attngan"), tmp_path / "given"))
+    words = train("op-stackgan-1", tmp_path / "run", text_from=given).header.spec.vocabulary
+    shutil.rmtree(given)
+    continued = train("op-stackgan-1", tmp_path / "run", steps=4, text_from=given).header
+    assert (continued.provenance.steps, continued.spec.vocabulary) == (4, words)
+
+
+def test_running_out_of_memory_names_the_remedy(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(State, "advance", lambda *given: torch.empty(2**60))
+    with pytest.raises(WhatwhereError, match="smaller batch size"):
+        train("op-mnist", tmp_path)
 
 
 def test_a_captioned_preset_needs_captions(train, toys, tmp_path):
@@ -317,6 +344,16 @@ def test_the_default_budget_is_the_papers_schedule():
         for _ in range(20 * steps)
     ]
     assert stages == halved
+
+
+def test_stage_one_is_never_skipped_for_lack_of_time():
+    with torch.device("meta"):
+        plan = Plan(
+            configure("op-stackgan-2", {}).recipe(find_preset("op-stackgan-2").spec, []).phases(), Budget(60), 9
+        )
+    assert plan.next(Position(step=1, seconds=50))[0] == 1
+    with pytest.raises(WhatwhereError, match=r"'stage one'.*at least 5.56 minutes"):
+        plan.check(Position(step=300, seconds=50))
 
 
 def test_a_budget_stretches_the_schedule():

@@ -16,6 +16,7 @@ from safetensors.torch import load_file
 
 import whatwhere
 from whatwhere.data.batches import Batches
+from whatwhere.nn.gather import whole_batch
 from whatwhere.training import loop, run
 from whatwhere.training.state import State
 
@@ -64,7 +65,9 @@ def work(data, backbone, out):
         options = {"batch_size": 4, "settings": settings, "device": "cpu", "quiet": True}
         whatwhere.train(data, Path(out, folder or name), preset=preset, **options, **budget)
 
-    notes = {}
+    weight = torch.ones(1, requires_grad=True)
+    whole_batch(weight * torch.tensor([rank + 2.0])).prod().backward()
+    notes, seen["gradient"] = {}, weight.grad.item()
     for preset in PRESETS:
         train(preset, preset, steps=6)
     train("first half", "op-mnist", "resumed", steps=3)
@@ -114,6 +117,10 @@ def test_the_first_clock_decides_the_budget_and_its_phases(out):
     first, second = seen(out, "timed")
     assert first["steps"] == second["steps"]
     assert [phase for phase, *_ in first["steps"]] == [0] * 3 + [1] * 5
+
+
+def test_a_loss_on_the_whole_batch_has_the_gradient_that_one_process_would_find(out):
+    assert sum(seen(out, "gradient")) / 2 == 12  # Of 2w times 3w, at w = 1.
 
 
 def test_the_command_line(toys, tmp_path):

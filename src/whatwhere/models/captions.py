@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from whatwhere.data.batches import Batch, Feed
 from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
-from whatwhere.models.family import Input, Phase, Progress, Update
+from whatwhere.models.family import Commas, Input, Phase, Progress, Update
 from whatwhere.models.header import part_of, read_model
+from whatwhere.nn.gather import whole_batch
 from whatwhere.scene import Scene, Strict
 from whatwhere.text.characters import CharEncoder, joint_embedding_loss, pair_loss
 from whatwhere.text.damsm import RegionProjection, WordEncoder, damsm_losses, vocabulary
@@ -45,7 +47,7 @@ class TextSettings(Strict):
     vision: str | None = None
     """The frozen image network that captions are matched with: a timm name, a hub repository or a folder."""
     vision_size: int | None = Field(default=None, ge=64, le=512)
-    vision_channels: tuple[int, int] | None = None
+    vision_channels: Annotated[tuple[int, int] | None, Commas] = None
     """Of its regions and its pooled features. They follow from `vision`."""
 
     @property
@@ -78,7 +80,7 @@ class TextSettings(Strict):
 
     def _kind(self, data: Dataset) -> str:
         if self.text_source is not None:
-            return str(self._inherited()[0]["text_encoder"])
+            return self.text_encoder or str(self._inherited()[0]["text_encoder"])
         only_vectors = not any(s.scene.captions for s in data) and any(s.text_vectors is not None for s in data)
         return self.text_encoder or ("vectors" if only_vectors else "characters")
 
@@ -87,11 +89,18 @@ class TextSettings(Strict):
         header, _ = read_model(self.text_source)
         if "text_encoder" not in header.config:
             raise WhatwhereError(f"{self.text_source} has no text encoder. Give a model that was trained on captions.")
-        if self.text_encoder not in (None, theirs := header.config["text_encoder"]):
-            raise WhatwhereError(
-                f"{self.text_source} has the text encoder {theirs}, but {self.text_encoder} is needed."
-            )
-        return {name: header.config[name] for name in _ENCODER}, header.spec.vocabulary
+        inherited = {name: header.config[name] for name in _ENCODER}
+        # The backbone may have moved, so another name for it is taken if it has the same shape.
+        if self.vision and list(vision_channels(_anchored(self.vision))) == inherited["vision_channels"]:
+            inherited["vision"] = _anchored(self.vision)
+        ours = self.model_dump(mode="json") | {"vision": self.vision and _anchored(self.vision)}
+        for name, theirs in inherited.items():
+            if ours[name] not in (TextSettings.model_fields[name].default, theirs):
+                raise WhatwhereError(
+                    f"The text encoder of {self.text_source} has {name}={theirs}, and this run needs {ours[name]}. "
+                    "Take it from another model, or leave that setting out."
+                )
+        return inherited, header.spec.vocabulary
 
     def fitted_text(self, data: Dataset) -> tuple[dict[str, Any], list[str]]:
         """The values of the settings that were left open, and the vocabulary."""
@@ -114,14 +123,16 @@ class TextSettings(Strict):
 
     def _for_pretraining(self, kind: str, data: Dataset) -> dict[str, Any]:
         paired = sum(len(sample.scene.captions) > 1 for sample in data) > len(data) / 2
+        sees = self.vision or self.vision_size
         if kind == "damsm":
             loss, backbone, size, epochs, batch_size = "images", DAMSM_BACKBONE, 299, 100, 48
         else:
-            loss = self.text_loss or ("captions" if paired else "images")
+            loss = self.text_loss or ("captions" if paired and not sees else "images")
             backbone, size, epochs, batch_size = EMBEDDING_BACKBONE, 224, 200, 64 if loss == "captions" else 40
-        if loss != (self.text_loss or loss) or (loss == "captions" and not paired):
+        if loss != (self.text_loss or loss) or (loss == "captions" and (sees or not paired)):
             raise WhatwhereError(
-                "text_loss=captions is for the char-CNN-GRU, on data with several captions an image. Leave it out."
+                "text_loss=captions is for the char-CNN-GRU with no vision, on data with several captions an image. "
+                "Leave it out."
             )
         chosen: dict[str, Any] = {
             "text_loss": loss,
@@ -198,7 +209,11 @@ class Reader(nn.Module):
         """DAMSM's word and sentence losses."""
         assert self.projection is not None and self.vision is not None
         regions, whole = self.projection(self.vision(images))
-        return damsm_losses(regions, whole, text, sources)
+        assert text.words is not None and text.mask is not None
+        spare = _PRETRAINING_WORDS - text.words.shape[1]
+        padded = text.sentence, F.pad(text.words, (0, 0, 0, spare)), F.pad(text.mask, (0, spare))
+        text = Text(*map(whole_batch, padded))
+        return damsm_losses(whole_batch(regions), whole_batch(whole), text, whole_batch(sources))
 
     def optimizer(self) -> torch.optim.Optimizer:
         if self.projection is None:
@@ -234,11 +249,11 @@ class Reader(nn.Module):
         if self.vision is None:
             others = [some[-1] for some in batch.captions]
             first, second = self._encode(captions + others, rng, training=True).sentence.chunk(2)
-            yield Update("text", {"text": pair_loss(first, second, batch.sources)})
+            yield Update("text", {"text": pair_loss(*map(whole_batch, (first, second, batch.sources)))})
             return
         text = self._encode(captions, rng, training=True)
         if self.projection is not None:
             yield Update("text", self.matching_losses(batch.images, text, batch.sources))
         else:
-            features = self.vision.embedding(batch.images)
-            yield Update("text", {"text": joint_embedding_loss(features, text.sentence, batch.sources)})
+            parts = self.vision.embedding(batch.images), text.sentence, batch.sources
+            yield Update("text", {"text": joint_embedding_loss(*map(whole_batch, parts))})

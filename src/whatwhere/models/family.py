@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
 import torch
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from whatwhere.data.batches import Batch, Batches, Feed, Layout
@@ -17,6 +17,8 @@ from whatwhere.scene import MAX_OBJECTS, Scene, Strict
 
 Pathway = Literal["object", "global"]
 Input = Literal["objects", "object seeds", "caption", "text_vector"]
+Commas = BeforeValidator(lambda value: value.strip("[]() ").split(",") if isinstance(value, str) else value)
+"""Lets a setting that is a tuple be typed as 1,2,3."""
 
 
 class Budget(NamedTuple):

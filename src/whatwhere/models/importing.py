@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from whatwhere.data.formats.hinz import read_vocabulary
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import new_folder
+from whatwhere.models.captions import TextSettings
 from whatwhere.models.header import Header, Provenance, part_of
 from whatwhere.models.model import Model
 from whatwhere.models.op.authors import copy_weights, generator_names
@@ -94,6 +95,10 @@ def import_checkpoint(
         raise WhatwhereError(f"Only op-attngan comes with DAMSM's files. Leave them out for {preset}.")
     elif isinstance(defaults, StackGanConfig):
         chosen |= {"text_encoder": "vectors", "text_size": 1024}
+    if fixed := [key for key in settings or {} if key in TextSettings.model_fields or key.startswith("stage_one")]:
+        raise WhatwhereError(
+            f"{fixed[0]} cannot be set: an imported model reads text as its authors' did. Leave it out."
+        )
     config = configure(preset, {**chosen, **(settings or {})})
     assert isinstance(config, OpConfig)
 

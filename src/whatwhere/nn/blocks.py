@@ -136,12 +136,12 @@ class Residual(nn.Module):
 
 
 def initialise(network: nn.Module, orthogonal: bool = False) -> None:
-    """Weights from N(0, 0.02²) or orthogonal, and batch-norm scales from N(1, 0.02²)."""
+    """Weights from N(0, 0.02²) or orthogonal, and batch-norm scales from N(1, 0.02²). All are drawn on the CPU."""
     if isinstance(network, Layer):
         weight = torch.empty(network.shape)
         network.assign(nn.init.orthogonal_(weight) if orthogonal else weight.normal_(0, 0.02))
     elif isinstance(network, Norm):
-        network.weight.data.normal_(1, 0.02)
+        network.weight.data.copy_(torch.empty(network.weight.shape).normal_(1, 0.02))
     else:
         for child in network.children():
             initialise(child, orthogonal)

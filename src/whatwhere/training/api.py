@@ -17,7 +17,7 @@ from whatwhere.models.family import Budget, Config
 from whatwhere.models.header import Header, Provenance
 from whatwhere.models.model import Model
 from whatwhere.models.presets import configure
-from whatwhere.training.hardware import Hardware
+from whatwhere.training.hardware import Hardware, enough_memory
 from whatwhere.training.loop import Trainer
 from whatwhere.training.plan import Plan
 from whatwhere.training.preview import Preview
@@ -115,21 +115,27 @@ def train(
         raise WhatwhereError(f"{min(twice)} is given both as an option and as a setting. Give it once.")
     config = configure(preset, {**given, **settings})
     hardware = Hardware.choose(device, precision)
-    with joined(hardware.device) as ranks:
+    with enough_memory(), joined(hardware.device) as ranks:
         reporter = Reporter(quiet or not ranks.leads)
         everything = with_splits(_dataset(data))
         reporter.say(summary(everything))
+        run, asked, spec = Run(Path(out).expanduser()), config.model_dump(mode="json"), None
+        if (stored := run.stored()) and run.checkpoint.exists() and (stored.preset, stored.asked) == (preset, asked):
+            # What the run took from other models is in its checkpoint, and those may have moved or changed since.
+            config, spec = configure(preset, stored.config), stored.spec
         usable = config.usable(everything)
         training = _training_split(usable, config)
-        config, spec = config.fitted(training)
+        if spec is None:
+            config, spec = config.fitted(training)
         if notes := left_out(everything, usable, spec):
             reporter.say(notes)
 
-        run = Run(Path(out).expanduser())
         held_out = {split: [(s.path.name, s.digest) for s in select(everything, split)] for split in ("val", "test")}
         record = Record(
             preset=preset,
+            asked=asked,
             config=config.model_dump(mode="json"),
+            spec=spec,
             data=training.name,
             fingerprint=fingerprint(training),
             credit=credit,

@@ -70,6 +70,7 @@ class Trainer:
         else:
             self.state.recipe.prepare(self._final_batches)
         position = self.state.position
+        plan.check(position)
         if ranks.leads:
             self.run.rewind_log(position.step)
         if plan.is_done(position):

@@ -37,7 +37,7 @@ def left_out(data: Dataset, usable: Dataset, spec: DataSpec) -> str:
         lines.append(f"  Images without a caption, which this preset skips: {images:,}")
     if (kept := sum(usable.labels.values())) < sum(labels.values()):
         lines.append(f"  Objects that this preset uses: {kept:,}")
-    if missing := labels.keys() - spec.labels:
+    if spec.labels and (missing := labels.keys() - spec.labels):
         lines.append(f"  Labels that no training image has, so they cannot be drawn: {', '.join(sorted(missing))}")
     return "\n".join(lines)
 

@@ -11,10 +11,13 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from whatwhere.data.dataset import Dataset
+from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import PARTIAL, RUN_RECORD, atomic_file
 from whatwhere.models.header import MODEL_FILE
 from whatwhere.models.storage import FORMAT
+
+_REMEDY = "Train into a new folder."
 
 
 def fingerprint(data: Dataset) -> str:
@@ -32,7 +35,10 @@ class Record(BaseModel):
 
     format_version: int = FORMAT
     preset: str
+    asked: dict[str, Any]
+    """The settings as they were given."""
     config: dict[str, Any]
+    spec: DataSpec
     data: str
     fingerprint: str
     credit: str
@@ -46,7 +52,8 @@ class Record(BaseModel):
         if self.fingerprint != other.fingerprint:
             return [f"other images or annotations (from {self.data!r})"]
         changed = (key for key, value in self.config.items() if value != other.config.get(key))
-        return [f"{key}={self.config[key]}, not {other.config.get(key)}" for key in changed]
+        found = [f"{key}={self.config[key]}, not {other.config.get(key)}" for key in changed]
+        return found or (["other labels or another vocabulary"] if self.spec != other.spec else [])
 
 
 class Run:
@@ -86,21 +93,23 @@ class Run:
         finally:
             lock.release()
 
+    def stored(self) -> Record | None:
+        """The record of the run in this folder, if there is one."""
+        try:
+            return Record.model_validate_json(self.record.read_bytes()) if self.record.is_file() else None
+        except ValidationError:
+            raise WhatwhereError(f"{self.record} is damaged, or was not written by whatwhere. {_REMEDY}") from None
+
     def _continued(self, record: Record) -> Record | None:
         """The run that `record` continues, if there is one."""
-        remedy = "Train into a new folder."
-        if not self.record.exists():
+        if (stored := self.stored()) is None:
             for path in (self.model, self.checkpoint, self.log, self.previews, self.cache):
                 if path.exists():
-                    raise WhatwhereError(f"{self.folder} is not a run, and training would overwrite {path}. {remedy}")
+                    raise WhatwhereError(f"{self.folder} is not a run, and training would overwrite {path}. {_REMEDY}")
             return None
-        try:
-            stored = Record.model_validate_json(self.record.read_bytes())
-        except ValidationError:
-            raise WhatwhereError(f"{self.record} is damaged, or was not written by whatwhere. {remedy}") from None
         if not self.checkpoint.exists():
             if self.model.exists():
-                raise WhatwhereError(f"{self.folder} has a model but no checkpoint to continue from. {remedy}")
+                raise WhatwhereError(f"{self.folder} has a model but no checkpoint to continue from. {_REMEDY}")
             return None
         if differences := stored.differences(record):
             raise WhatwhereError(

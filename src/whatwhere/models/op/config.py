@@ -1,21 +1,23 @@
 """The settings of the object-pathway systems. The defaults are those of the authors' released code."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from whatwhere.data.batches import Feed
 from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
 from whatwhere.models.captions import Reader, TextSettings
-from whatwhere.models.family import Config
+from whatwhere.models.family import Commas, Config
 from whatwhere.models.header import read_model
 from whatwhere.models.op.generator import OpGenerator
 from whatwhere.models.op.objects import LabelEmbedding
 from whatwhere.models.op.recipe import OpRecipe
 from whatwhere.models.op.stages import AttentionStages, FirstStage, SecondStage, Stages
+
+_Widths = Annotated[tuple[PositiveInt, PositiveInt, PositiveInt], Commas]
 
 
 class Conditioning(NamedTuple):
@@ -47,7 +49,7 @@ class OpConfig(Config):
     """The channels of a discriminator's first map."""
     label_size: int = Field(default=0, ge=0, le=4096)
     """The size of the generator's learned label. 0 takes the one-hot as it is."""
-    layout_widths: tuple[PositiveInt, PositiveInt, PositiveInt] = (64, 32, 16)
+    layout_widths: _Widths = (64, 32, 16)
     empty_class: bool = False
     """Give each group of labels one more bit, for an empty slot."""
     slots: int = Field(default=0, ge=0)
@@ -82,11 +84,6 @@ class OpConfig(Config):
     least_area: float = Field(default=0, ge=0, le=1)
     """Keep only boxes that cover this share of their image."""
 
-    @field_validator("layout_widths", mode="before")
-    @classmethod
-    def _numbers(cls, value: Any) -> Any:
-        return value.strip("[]() ").split(",") if isinstance(value, str) else value
-
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.size not in (None, self.SIZE):
@@ -120,11 +117,12 @@ class OpConfig(Config):
             return box[2] * box[3] if box else 0
 
         def reduced(sample: Sample) -> Sample:
-            large = [obj for obj in sample.scene.objects if area(obj.box) >= self.least_area]
+            large = [obj for obj in sample.scene.objects if self.needs_boxes and area(obj.box) >= self.least_area]
             kept = sorted(large, key=lambda obj: -area(obj.box))[: self.most_boxes or None]
             return replace(sample, scene=sample.scene.model_copy(update={"objects": kept}))
 
-        return Dataset(map(reduced, data), data.problems, data.name) if self.most_boxes or self.least_area else data
+        whole = self.needs_boxes and not self.most_boxes and not self.least_area
+        return data if whole else Dataset(map(reduced, data), data.problems, data.name)
 
     def fitted(self, data: Dataset) -> tuple[Self, DataSpec]:
         spec = DataSpec.of(data).model_copy(update={"size": (self.SIZE, self.SIZE)})
@@ -194,8 +192,9 @@ class StageTwoConfig(StackGanConfig):
     """A trained op-stackgan-1 model to build on, in place of training one. Its text encoder comes with it."""
     stage_one_share: float = Field(default=0.3, gt=0, lt=1)
     """The share of a budget in minutes or steps that goes to Stage I."""
+    stage_one_epochs: PositiveInt = 120
     stage_one_settings: dict[str, Any] | None = None
-    """Stage I's own settings. They are those of `stage_one`, or else follow from these."""
+    """The settings of `stage_one`, which are read from it."""
 
     @model_validator(mode="after")
     def _stages_fit(self) -> Self:
@@ -212,7 +211,8 @@ class StageTwoConfig(StackGanConfig):
     def first(self) -> StackGanConfig:
         if self.stage_one_settings is not None:
             return StackGanConfig.model_validate(self.stage_one_settings)
-        shared = self.model_dump(include=set(StackGanConfig.model_fields) - {"size", "zoom", "unconditional", "epochs"})
+        shared = self.model_dump(include=set(StackGanConfig.model_fields) - {"size", "zoom", "unconditional"})
+        shared["epochs"] = self.stage_one_epochs
         return StackGanConfig.model_validate(shared | {"batch_size": min(round(3.2 * (self.batch_size or 40)), 4096)})
 
     def fitted(self, data: Dataset) -> tuple[Self, DataSpec]:
@@ -221,12 +221,18 @@ class StageTwoConfig(StackGanConfig):
         header, _ = read_model(self.stage_one)
         if header.preset != "op-stackgan-1":
             raise WhatwhereError(f"stage_one must be an op-stackgan-1 model, and {self.stage_one} is {header.preset}.")
+        first = StackGanConfig.model_validate(header.config)
+        if (first.places_objects, first.empty_class) != (self.places_objects, self.empty_class):
+            raise WhatwhereError(
+                f"{self.stage_one} has layout={first.layout}, generator_objects={first.generator_objects} and "
+                f"empty_class={first.empty_class}. Give this stage the same, or train another Stage I."
+            )
         if unknown := data.labels.keys() - header.spec.labels:
             raise WhatwhereError(
                 f"{self.stage_one} does not know the label {min(unknown)!r}. Train both stages on the same labels."
             )
         config, spec = super().fitted(data)
-        inherited = {"stage_one_settings": header.config, "empty_class": header.config["empty_class"]}
+        inherited = {"stage_one_settings": header.config}
         return config.model_copy(update=inherited), header.spec.model_copy(update={"size": spec.size})
 
     def stages(self, one_hot: int, channels: int) -> Stages:
@@ -241,7 +247,7 @@ class AttnGanConfig(StackGanConfig):
     ema: float = Field(default=0.999, ge=0, lt=1)
     features: PositiveInt = 48
     label_size: int = Field(default=100, ge=1, le=4096)
-    layout_widths: tuple[PositiveInt, PositiveInt, PositiveInt] = (50, 25, 12)
+    layout_widths: _Widths = (50, 25, 12)
     gated: bool = True
     unconditional: bool = True
     halve_every: int = Field(default=0, ge=0)

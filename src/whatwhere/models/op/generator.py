@@ -26,13 +26,12 @@ class OpGenerator(Generator):
         self.config, self.reader = config, reader
         self.register_buffer("table", one_hot_table(spec, config.empty_class), persistent=False)
         self.stages = config.stages(self.table.shape[1], spec.channels)
-        configs = self.stages.configs()
-        inputs: set[Input] = {"objects"} if any(own.places_objects for own in configs) else set()
+        inputs: set[Input] = {"objects"} if config.places_objects else set()
         if reader is not None:
             self.text_size = reader.size
             inputs |= {"caption"} if isinstance(self.stages, AttentionStages) else reader.inputs
         self.inputs = frozenset(inputs)
-        self.pathways = ("object", "global") if any(own.generator_objects for own in configs) else ()
+        self.pathways = ("object", "global") if any(own.generator_objects for own in self.stages.configs()) else ()
 
     def objects(self, layout: Layout) -> Objects:
         return Objects.of(layout, self.table, self.config.align_corners)
