@@ -17,6 +17,7 @@ from torch.nn import functional as F
 
 import whatwhere
 from whatwhere import Scene
+from whatwhere.data.dataset import attribute_values
 from whatwhere.data.holdout import select, with_splits
 from whatwhere.nn.devices import choose_device
 from whatwhere.pictures import sheet, with_boxes
@@ -65,11 +66,14 @@ def main() -> None:
 
     seen = [sample.scene for sample in training]
     judge = classifier(crops([sample.image for sample in training], seen).to(device), answers(seen))
+    groups = data.attributes
+    names = np.array([[label, *(attribute_values(label, groups) or ())] for label in labels])
     scenes, rows = [sample.scene for sample in held_out], []
 
     def report(name: str, images: Sequence[Image.Image]) -> None:
-        right = judge(crops(images, scenes).to(device)).argmax(1) == answers(scenes)
-        print(f"{name}: {right.float().mean():.1%} of {len(right):,} boxes (chance {1 / len(labels):.1%})", flush=True)
+        read, asked = judge(crops(images, scenes).to(device)).argmax(1).cpu().numpy(), answers(scenes).cpu().numpy()
+        right = zip(["label", *groups], (names[read] == names[asked]).mean(0), strict=True)
+        print(f"{name}, {len(read):,} boxes:", ", ".join(f"{kind} {share:.1%}" for kind, share in right), flush=True)
         rows.append([image.resize((_TILE, _TILE), Image.Resampling.BICUBIC) for image in images[:_COLUMNS]])
 
     report("real", [sample.image for sample in held_out])

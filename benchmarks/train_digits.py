@@ -12,19 +12,40 @@ from pathlib import Path
 
 import whatwhere
 
-RUNS = (("normal", 1), ("normal", 3), ("top-half", 1))
+RUNS = {
+    "normal-1": ("normal", 1, 1),
+    "normal-3": ("normal", 3, 1),
+    "top-half-1": ("top-half", 1, 1),
+    "two-ranks": ("normal", 1.5, 2),
+}
+"""The variant, the minutes and the number of processes."""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--mnist", type=Path)
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=RUNS)
     args, extra = parser.parse_known_args()
-    for variant, minutes in RUNS:
-        data, run = args.out / variant, args.out / f"{variant}-{minutes}"
+    for name in args.runs:
+        variant, minutes, ranks = RUNS[name]
+        data, run = args.out / variant, args.out / name
         if not data.exists():
             whatwhere.make_multi_mnist(data, 50_000, variant=variant, mnist=args.mnist)
-        command = [sys.executable, "-m", "whatwhere", "train", data, "-o", run, "--minutes", str(minutes), *extra]
+        launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"] if ranks > 1 else []
+        command = [
+            sys.executable,
+            *launcher,
+            "-m",
+            "whatwhere",
+            "train",
+            data,
+            "-o",
+            run,
+            "--minutes",
+            str(minutes),
+            *extra,
+        ]
         start = time.perf_counter()
         _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
         if status:

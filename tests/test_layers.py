@@ -43,7 +43,7 @@ def test_conv(count, outputs, form, height, width):
 
 @given(counts, st.sampled_from([1, 3]), sides, sides)
 def test_output_conv(count, outputs, height, width):
-    (layer, weight), x = weighted(OutputConv(5, outputs)), random(count, 5, height, width)
+    (layer, weight), x = weighted(OutputConv(72, outputs)), random(count, 72, height, width)
     assert_same(layer(x), F.conv2d(x, weight, padding=1), x)
 
 
@@ -66,7 +66,7 @@ def test_winograd(stride):
 
 @pytest.mark.parametrize(
     ("layer", "side"),
-    [(Conv(16, 16), 4), (Conv(16, 16, 4, 2), 8), (Conv(16, 200), 4), (UpConv(192, 8), 4), (OutputConv(16, 3), 8)],
+    [(Conv(16, 16), 4), (Conv(16, 16, 4, 2), 8), (Conv(16, 200), 4), (UpConv(192, 8), 4), (OutputConv(72, 3), 8)],
 )
 def test_the_forms_for_bf16_are_within_its_rounding(layer, side):
     layer, x = weighted(layer)[0].float(), torch.randn(4, layer.shape[1], side, side)

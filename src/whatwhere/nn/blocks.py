@@ -26,7 +26,7 @@ def leaky(x: Tensor) -> Tensor:
 def glu(x: Tensor) -> Tensor:
     """The first half of the channels, gated by the second. `F.glu` is many times slower in bf16 on CPUs."""
     value, gate = x.chunk(2, dim=1)
-    return value * gate.sigmoid()
+    return value * gate.clone().sigmoid_()  # Only a dense copy is fully vectorised.
 
 
 def linear(x: Tensor) -> Tensor:

@@ -91,12 +91,12 @@ class Conv(Layer):
 class OutputConv(Conv):
     """A 3x3 convolution to a picture's few channels, which CPU libraries would pad to 16.
 
-    So the taps are taken as the output channels, and then shifted and summed.
+    So from a wide map, the taps are taken as the output channels, and then shifted and summed.
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        if not x.is_cpu:
-            return super().forward(x)
+        if not x.is_cpu or self.shape[1] < 24 * self.shape[0]:
+            return super().forward(x).to(self.weight.dtype)
         taps = mix(x.permute(0, 2, 3, 1), self.weight.flip(2, 3).permute(0, 2, 3, 1).flatten(0, 2))
         return F.fold(taps.flatten(1, 2).mT.to(self.weight.dtype), x.shape[2:], 3, padding=1)
 

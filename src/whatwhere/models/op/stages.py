@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from whatwhere.models.family import Pathway
 from whatwhere.models.op.objects import GRID, LabelPathway, Objects, join, tile
@@ -183,10 +182,10 @@ class Refinement(nn.Module):
         self.output = OutputConv(features, channels)
 
     def forward(self, features: Tensor, words: Tensor, mask: Tensor) -> Tensor:
-        places, keys = features.permute(0, 2, 3, 1), self.words(words)[:, None]
-        attended = F.scaled_dot_product_attention(
-            places.flatten(1, 2)[:, None], keys, keys, mask[:, None, None], scale=1
-        )
+        places, keys = features.permute(0, 2, 3, 1), self.words(words)
+        # With the few words along the middle axis, the softmax is vectorised over the many places.
+        scores = (keys @ places.flatten(1, 2).mT).masked_fill_(~mask[:, :, None], -torch.inf)
+        attended = scores.softmax(1).mT @ keys
         return self.up(self.residuals(join(features, attended.reshape(places.shape).permute(0, 3, 1, 2))))
 
 
