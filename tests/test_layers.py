@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from whatwhere.nn.blocks import Norm
 from whatwhere.nn.layers import Conv, OutputConv, TiledConv, UpConv
-from whatwhere.nn.winograd import convolve_to_4x4
+from whatwhere.nn.winograd import convolve_3x3, convolve_to_4x4
 
 counts, sides = st.integers(1, 4), st.integers(2, 9)
 
@@ -64,9 +64,22 @@ def test_winograd(stride):
     assert_same(convolve_to_4x4(x, weight, stride), F.conv2d(x, weight, stride=stride, padding=1), x, weight)
 
 
+@given(counts, st.integers(1, 4), sides)
+def test_winograd_on_rows(count, pairs, width):
+    x, weight = random(count, 3, 2 * pairs, width), random(2, 3, 3, 3)
+    assert_same(convolve_3x3(x, weight), F.conv2d(x, weight, padding=1), x, weight)
+
+
 @pytest.mark.parametrize(
     ("layer", "side"),
-    [(Conv(16, 16), 4), (Conv(16, 16, 4, 2), 8), (Conv(16, 200), 4), (UpConv(192, 8), 4), (OutputConv(72, 3), 8)],
+    [
+        (Conv(16, 16), 4),
+        (Conv(16, 16, 4, 2), 8),
+        (Conv(16, 200), 4),
+        (Conv(96, 96), 16),
+        (UpConv(192, 8), 4),
+        (OutputConv(72, 3), 8),
+    ],
 )
 def test_the_forms_for_bf16_are_within_its_rounding(layer, side):
     layer, x = weighted(layer)[0].float(), torch.randn(4, layer.shape[1], side, side)

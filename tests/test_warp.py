@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from whatwhere.nn.composite import composite
 from whatwhere.nn.noise import object_seeds, seeded_noise
-from whatwhere.nn.warp import crop, paste
+from whatwhere.nn.warp import crop, paste, placement
 
 sizes = st.tuples(st.integers(2, 24), st.integers(2, 24))
 cases = given(st.integers(0, 2**31), st.integers(1, 7), sizes, sizes, st.booleans())
@@ -50,25 +50,27 @@ def test_crop_equals_grid_sample(seed, count, canvas, patch, align_corners):
 @cases
 def test_paste_equals_grid_sample(seed, count, canvas, patch, align_corners):
     boxes, index = scatter(seed, count)
-    patches = random(count, 2, *patch)
+    patches, canvas = random(count, 2, patch[0], patch[0]), canvas[:1] * 2
     each = sample(
         patches, 1 / boxes[:, 2:], (1 - 2 * boxes[:, :2] - boxes[:, 2:]) / boxes[:, 2:], canvas, align_corners
     )
     expected = torch.stack([each[index == image].sum(0) for image in range(3)])
-    pasted = paste(patches, boxes, index, 3, canvas, align_corners=align_corners)
+    pasted = paste(patches, placement(boxes, patch[0], canvas[0], align_corners=align_corners), index, 3)
     assert_same_values_and_gradients(pasted, expected, (patches, boxes))
 
 
 def test_both_are_differentiable_twice():
     boxes, index = scatter(0, 3, images=2)
     assert torch.autograd.gradgradcheck(lambda x, b: crop(x, b, index, (3, 4)), (random(2, 1, 5, 7), boxes))
-    assert torch.autograd.gradgradcheck(lambda x, b: paste(x, b, index, 2, (5, 7)), (random(3, 1, 3, 4), boxes))
+    assert torch.autograd.gradgradcheck(
+        lambda x, b: paste(x, placement(b, 3, 5), index, 2), (random(3, 1, 3, 3), boxes)
+    )
 
 
 def test_no_boxes():
     boxes, index = scatter(0, 0)
     assert crop(random(2, 3, 5, 7), boxes, index, (4, 4)).shape == (0, 3, 4, 4)
-    assert torch.equal(paste(random(0, 3, 4, 4), boxes, index, 2, (5, 7)), torch.zeros(2, 3, 5, 7).double())
+    assert torch.equal(paste(random(0, 3, 4, 4), placement(boxes, 4, 5), index, 2), torch.zeros(2, 3, 5, 5).double())
 
 
 def test_an_antialiased_crop_averages_fine_stripes():
@@ -85,7 +87,7 @@ def test_composite_equals_over_on_whole_canvases(seed, count):
     canvas, inner = random(3, 2, 50, 70), random(count, 3, 6, 6)
     expected = list(canvas)
     for sprite, box, image in zip(F.pad(inner, (1, 1, 1, 1)), boxes, index, strict=True):
-        layer = paste(sprite[None], box[None], torch.tensor([0]), 1, (50, 70))[0]
+        layer = sample(sprite[None], 1 / box[None, 2:], (1 - 2 * box[None, :2]) / box[2:] - 1, (50, 70), False)[0]
         expected[image] = layer[:2] + (1 - layer[2:]) * expected[image]
     laid = composite(canvas, F.pad(inner, (1, 1, 1, 1)), boxes, index)
     assert_same_values_and_gradients(laid, torch.stack(expected), (canvas, inner))

@@ -3,9 +3,11 @@
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
 from whatwhere.nn.layers import Conv, Layer, UpConv
@@ -23,10 +25,30 @@ def leaky(x: Tensor) -> Tensor:
     return F.leaky_relu_(x, 0.2)
 
 
+class _Gate(torch.autograd.Function):
+    """`F.glu` is many times slower in bf16 on CPUs, and plain operations keep twice as much for the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        value, gate = x.chunk(2, dim=1)
+        share = gate.clone().sigmoid_()  # Only a dense copy is fully vectorised.
+        ctx.save_for_backward(share, out := value * share)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        share, out = ctx.saved_tensors
+        both = share.new_empty(len(share), *share.shape[2:], 2 * share.shape[1]).movedim(-1, 1)
+        to_value, to_gate = both.chunk(2, dim=1)
+        torch.mul(grad, share, out=to_value)
+        torch.sub(grad, to_value, out=to_gate).mul_(out)
+        return both
+
+
 def glu(x: Tensor) -> Tensor:
-    """The first half of the channels, gated by the second. `F.glu` is many times slower in bf16 on CPUs."""
-    value, gate = x.chunk(2, dim=1)
-    return value * gate.clone().sigmoid_()  # Only a dense copy is fully vectorised.
+    """The first half of the channels, gated by the second."""
+    return _Gate.apply(x)
 
 
 def linear(x: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-from whatwhere.nn.winograd import convolve_to_4x4
+from whatwhere.nn.winograd import convolve_3x3, convolve_to_4x4
 
 
 def _in_bf16() -> bool:
@@ -64,28 +64,40 @@ class Conv(Layer):
     def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
         super().__init__(outputs, inputs, kernel, kernel)
         self.stride = stride
-        self.weight = nn.Parameter(torch.zeros(outputs, kernel, kernel, inputs).permute(0, 3, 1, 2))
+        self.weight = nn.Parameter(torch.zeros(outputs, kernel * kernel * inputs))
+        """A matrix, since the largest layers use it as one, and a gradient that comes through a view is copied."""
 
     def assign(self, weight: Tensor) -> None:
-        self.weight.data.copy_(weight)
+        self.weight.data.copy_(weight.permute(0, 2, 3, 1).flatten(1))
+
+    @property
+    def kernel(self) -> Tensor:
+        return self.weight.unflatten(1, (*self.shape[2:], -1)).permute(0, 3, 1, 2)
 
     def forward(self, x: Tensor) -> Tensor:
         """On a CPU, small maps are faster as matrix products: up to 5 times, where the weights outweigh them."""
-        outputs, _, kernel, _ = self.shape
+        outputs, inputs, kernel, _ = self.shape
         size = tuple((side + 2 - kernel) // self.stride + 1 for side in x.shape[2:])
         places = len(x) * size[0] * size[1]
         if x.is_cpu and (places <= outputs if _in_bf16() else 8 * places < outputs):
             return self._by_windows(x)
         if x.is_cpu and _in_bf16() and kernel - self.stride == 2 and x.shape[2:] == (4 * self.stride,) * 2:
-            return convolve_to_4x4(x, self.weight, self.stride)
-        return F.conv2d(x, self.weight, stride=self.stride, padding=1)
+            return convolve_to_4x4(x, self.kernel, self.stride)
+        if (
+            x.is_cpu
+            and (kernel, self.stride, size[0] % 2) == (3, 1, 0)
+            and min(inputs, outputs) >= 96
+            and places >= 1024
+        ):
+            return convolve_3x3(x, self.kernel)
+        return F.conv2d(x, self.kernel, stride=self.stride, padding=1)
 
     def _by_windows(self, x: Tensor) -> Tensor:
         kernel, padded = self.shape[2], F.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
         numbers = torch.arange(padded.shape[1:3].numel()).view(padded.shape[1:3])
         windows = numbers.unfold(0, kernel, self.stride).unfold(1, kernel, self.stride)
         rows = padded.flatten(1, 2).index_select(1, windows.flatten()).view(len(x), *windows.shape[:2], -1)
-        return mix(rows, self.weight.permute(0, 2, 3, 1).flatten(1)).permute(0, 3, 1, 2)
+        return mix(rows, self.weight).permute(0, 3, 1, 2)
 
 
 class OutputConv(Conv):
@@ -97,7 +109,7 @@ class OutputConv(Conv):
     def forward(self, x: Tensor) -> Tensor:
         if not x.is_cpu or self.shape[1] < 24 * self.shape[0]:
             return super().forward(x).to(self.weight.dtype)
-        taps = mix(x.permute(0, 2, 3, 1), self.weight.flip(2, 3).permute(0, 2, 3, 1).flatten(0, 2))
+        taps = mix(x.permute(0, 2, 3, 1), self.kernel.flip(2, 3).permute(0, 2, 3, 1).flatten(0, 2))
         return F.fold(taps.flatten(1, 2).mT.to(self.weight.dtype), x.shape[2:], 3, padding=1)
 
 

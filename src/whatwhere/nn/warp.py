@@ -53,38 +53,24 @@ def resample(patches: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     return rows[:, None] @ wide.view(count, channels, height, columns.shape[1])
 
 
-def paste(
-    patches: Tensor,
-    boxes: Tensor,
-    index: Tensor,
-    count: int,
-    size: tuple[int, int],
-    *,
-    align_corners: bool = False,
-    unfold: Tensor | None = None,
-) -> Tensor:
-    """Stretch each patch over its box, and sum the results into `count` canvases, which are channels-last.
+def placement(boxes: Tensor, patch: int, canvas: int, *, align_corners: bool = False) -> Tensor:
+    """Weights that stretch square patches over their boxes on a square canvas: (x and y, objects, canvas, patch)."""
+    start, length = boxes.T.reshape(2, -1)
+    weights = paste_weights(_range(canvas, start), start, length, patch, canvas, align_corners=align_corners)
+    return weights.view(2, len(boxes), canvas, patch)
 
-    A square patch with repeated rows and columns can be given without them: `unfold` (its full side by the given one)
-    has a 1 where a full line is a copy of a given line.
-    """
-    objects, channels, patch_height, patch_width = patches.shape
-    x, y, width, height = boxes.unbind(1)
 
-    def weights(start: Tensor, length: Tensor, patch: int, canvas: int) -> Tensor:
-        side = patch if unfold is None else len(unfold)
-        full = paste_weights(_range(canvas, start), start, length, side, canvas, align_corners=align_corners)
-        return full if unfold is None else full @ unfold
-
-    wide = weights(x, width, patch_width, size[1])[:, None] @ patches.permute(0, 2, 3, 1)
-    wide, rows = wide.flatten(2), weights(y, height, patch_height, size[0])
-    if objects and index.is_cpu and index.equal(torch.arange(count).repeat_interleave(objects // count)):
+def paste(patches: Tensor, weights: Tensor, index: Tensor, count: int) -> Tensor:
+    """Stretch each patch by its `placement`, and sum the results into `count` canvases, which are channels-last."""
+    (columns, rows), side = weights, weights.shape[2]
+    wide = (columns[:, None] @ patches.permute(0, 2, 3, 1)).flatten(2)
+    if len(index) and index.is_cpu and index.equal(torch.arange(count).repeat_interleave(len(index) // count)):
         # Where every image has as many objects, one product also sums them.
-        canvases = rows.mT.reshape(count, -1, size[0]).mT @ wide.view(count, -1, wide.shape[2])
+        canvases = rows.mT.reshape(count, -1, side).mT @ wide.view(count, -1, wide.shape[2])
     else:
         pasted = (rows @ wide).flatten(1)
         canvases = pasted.new_zeros(count, pasted.shape[1]).index_add_(0, index, pasted)
-    return canvases.view(count, *size, channels).permute(0, 3, 1, 2)
+    return canvases.view(count, side, side, patches.shape[1]).permute(0, 3, 1, 2)
 
 
 def crop(

@@ -1,6 +1,7 @@
 """A batch's objects as the networks see them, and the parts that turn labels into features."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import torch
@@ -10,10 +11,11 @@ from whatwhere.data.batches import Layout
 from whatwhere.data.spec import DataSpec
 from whatwhere.nn.blocks import Activation, Block, relu, ups
 from whatwhere.nn.layers import Dense
-from whatwhere.nn.warp import crop, paste
+from whatwhere.nn.warp import crop, paste, placement
 
 GRID = 16
 """The side of the map on which the first stage places objects."""
+_KEPT_LABELS = 100  # With up to this many labels and no text, drawing works out each label's features only once.
 
 
 def one_hot_table(spec: DataSpec, empty_class: bool) -> Tensor:
@@ -70,15 +72,21 @@ class Objects:
         crops = crop(images, layout.boxes, layout.index, (side, side), align_corners=self.align_corners)
         return crops.contiguous(memory_format=torch.channels_last)
 
-    def paste(self, patches: Tensor, side: int, unfold: Tensor | None = None) -> Tensor:
-        layout, aligned = self.layout, self.align_corners
-        return paste(
-            patches, layout.boxes, layout.index, layout.count, (side, side), align_corners=aligned, unfold=unfold
-        )
+    def paste(self, patches: Tensor, side: int) -> Tensor:
+        weights = placement(self.layout.boxes, patches.shape[2], side, align_corners=self.align_corners)
+        return paste(patches, weights, self.layout.index, self.layout.count)
+
+    @cached_property
+    def _on_grid(self) -> Tensor:
+        return placement(self.layout.boxes, GRID, GRID, align_corners=self.align_corners)
+
+    def paste_folded(self, patches: Tensor, unfold: Tensor) -> Tensor:
+        """Paste, on the grid, patches without their repeated lines. `unfold` has a 1 where a line copies one."""
+        return paste(patches, self._on_grid @ unfold, self.layout.index, self.layout.count)
 
     def spread(self, vectors: Tensor) -> Tensor:
         """Each object's vector over its box, on the grid."""
-        return self.paste(vectors[:, :, None, None], GRID, self.table.new_ones(GRID, 1))
+        return self.paste_folded(vectors[:, :, None, None], self.table.new_ones(GRID, 1))
 
 
 def tile(vectors: Tensor, side: int) -> Tensor:
@@ -117,7 +125,7 @@ class LabelEmbedding(nn.Module):
         layout, table = objects.layout, objects.table[:-1]
         if text is not None:
             labels = Labels(torch.cat([text[layout.index], objects.one_hots], dim=1))
-        elif len(table) < len(objects):
+        elif len(table) < len(objects) or (not self.training and len(table) <= _KEPT_LABELS):
             copies = table.new_zeros(len(table)).index_add_(0, layout.labels, table.new_ones(len(objects)))
             labels = Labels(table, layout.labels, copies)
         else:
@@ -144,10 +152,22 @@ class LabelPathway(nn.Module):
         for line in lines:
             self.register_buffer(f"repeats_{len(line)}", line.outer(line), persistent=False)
         self.register_buffer("unfold", torch.eye(8)[[0, 1, 2, *[3] * 5, *[4] * 5, 5, 6, 7]], persistent=False)
+        self._kept: Tensor | None = None
+
+    def train(self, mode: bool = True) -> Self:
+        self._kept = None
+        return super().train(mode)
 
     def forward(self, labels: Labels, objects: Objects) -> Tensor:
+        if self.training or labels.which is None or not torch.is_inference_mode_enabled():
+            features = self._features(labels)
+        else:
+            features = self._kept = self._features(labels) if self._kept is None else self._kept.to(self.unfold.device)
+        return objects.paste_folded(labels.each(features), self.unfold)
+
+    def _features(self, labels: Labels) -> Tensor:
         copies = self.unfold.new_ones(len(labels.rows)) if labels.copies is None else labels.copies
         features = tile(labels.rows, 2)
         for block, repeats in zip(self.ups, (self.repeats_4, self.repeats_8), strict=True):
             features = block(features, copies=copies[:, None, None] * repeats)
-        return objects.paste(labels.each(features), GRID, self.unfold)
+        return features
