@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import whatwhere
+from benchmarks.literal import System
 from whatwhere.cli import main
 
 THREE = {"label": "3", "box": [0.1, 0.15, 0.25, 0.31]}
@@ -134,3 +136,22 @@ def test_help_and_early_errors_do_not_import_torch(arguments, tmp_path):
     assert "whatwhere.cli" in result.stderr
     assert "torch" not in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_from_rendered_shapes_to_a_captioned_picture(run):
+    pytest.importorskip("mitsuba")
+    assert run("make-data shapes -n 4 -o data --size 32 --variant cogent-a")[0] == 0
+    small = "--set width=0.05 --set text_width=0.1 --set layout_widths=8,4,2"
+    assert run(f"train data -o run --preset op-stackgan-1 --steps 2 --batch-size 2 {small}")[0] == 0
+    assert "layout_widths=8,4,2" in run("info run")[1].out
+    status, said = run("draw run --caption 'a cube 立方体' --off object -o a.png")
+    assert (status, picture("a.png")[1]["caption"]) == (0, "a cube 立方体")
+    assert said.err.startswith("Note: The model does not know")
+
+
+def test_import(run):
+    torch.save({"netG": System("op-mnist", 1 / 8).generator.state_dict()}, "checkpoint.pth")
+    assert run("import checkpoint.pth --preset op-mnist --set width=0.125 -o m.safetensors")[0] == 0
+    assert "imported from checkpoint.pth" in run("info m.safetensors")[1].out
+    assert run("draw m.safetensors --object 3@0.1,0.1,0.3,0.3 -o a.png")[0] == 0
+    assert "No such file" in run("import nothing.pth --preset op-mnist -o n.safetensors")[0]

@@ -1,6 +1,7 @@
 """What a model promises about its pictures."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -192,3 +193,45 @@ def test_a_bundled_model_is_small_and_has_a_card(name):
     assert BUNDLED[name].stat().st_size < 5_000_000
     assert f'--credit "{facts["credit"]}"' in card
     assert f'--terms "{facts["terms"]}"' in card
+
+
+@pytest.mark.parametrize("shape", ["cube", "cylinder", "sphere"])
+def test_bundled_shapes_cover_earlier_ones_and_cast_shadows(shape):
+    model = whatwhere.load("shapes")
+    red = {"label": f"red {shape}", "box": [0.3, 0.3, 0.3, 0.32]}
+    blue = {"label": f"blue {shape}", "box": [0.38, 0.36, 0.3, 0.32]}
+    floor, alone, *overlapping = (
+        np.asarray(model.draw({"seed": 0, "objects": objects})).astype(int)
+        for objects in ([], [red], [blue, red], [red, blue])
+    )
+    for pixels, channel in zip(overlapping, (0, 2), strict=True):
+        shared = pixels[58:68, 58:68]
+        assert (shared[..., channel] > 2 * shared[..., 2 - channel]).all()
+    outside = (floor - alone).min(2)
+    outside[36:82, 36:79] = 0
+    assert (outside > 15).sum() > 20
+
+
+def test_compact_draws_either_pathway_alone(model):
+    scene = random_scene(model, 0, 3)
+    bare = model.draw(scene.model_copy(update={"objects": []}))
+    assert model.draw(scene, off="object").tobytes() == bare.tobytes()
+    assert set(np.unique(model.draw({"seed": 0}, off="global"))) == {128}
+    assert len(np.unique(model.draw(scene, off="global"))) > 10
+    with pytest.raises(WhatwhereError, match="no pathway 'both'"):
+        model.draw(scene, off="both")
+
+
+@pytest.mark.parametrize("preset", ["compact", "op-clevr"])
+def test_any_combination_of_attributes_is_a_label(toys, tmp_path, preset):
+    def renamed(sample):
+        names = {"disc": "red disc", "square": "blue square"}
+        objects = [obj.model_copy(update={"label": names[obj.label]}) for obj in sample.scene.objects]
+        groups = ("colour", ("red", "blue", "unseen")), ("shape", ("disc", "square"))
+        return replace(sample, scene=Scene(objects=objects), attributes=groups)
+
+    data = list(map(renamed, whatwhere.read_dataset(toys)))
+    model = whatwhere.train(data, tmp_path, preset=preset, steps=4, batch_size=4, settings={"width": 0.25}, quiet=True)
+    assert model.labels == ["red disc", "red square", "blue disc", "blue square"]
+    pictures = {model.draw({"seed": 0, "objects": [DISC | {"label": name}]}).tobytes() for name in model.labels}
+    assert len(pictures) == 4

@@ -37,7 +37,17 @@ _PAWNS: list[Placed] = [
     for rank, y in enumerate((0.04, 0.115, 0.2, 0.29, 0.39, 0.5, 0.625, 0.76))
     for side, x, lean in (("white", 0.265, -0.008), ("black", 0.665, 0.014))
 ]
-_LAYOUTS = {"digits": [_YEAR, _SIZES], "chess": [_ENDGAME, _PAWNS]}
+_APART: list[Placed] = [
+    ("yellow cube", 0.12, 0.1, 0.26, 0.28),
+    ("purple cylinder", 0.62, 0.25, 0.22, 0.28),
+    ("cyan sphere", 0.22, 0.55, 0.31, 0.31),
+]
+_IN_A_ROW: list[Placed] = [
+    ("green cylinder", 0.17, 0.1, 0.23, 0.29),
+    ("red cube", 0.3, 0.26, 0.29, 0.31),
+    ("blue sphere", 0.45, 0.45, 0.34, 0.34),
+]
+_LAYOUTS = {"digits": [_YEAR, _SIZES], "chess": [_ENDGAME, _PAWNS], "shapes": [_APART, _IN_A_ROW]}
 
 
 def demo() -> Image.Image:
