@@ -209,7 +209,8 @@ def test_bundled_shapes_cover_earlier_ones_and_cast_shadows(shape):
         assert (shared[..., channel] > 2 * shared[..., 2 - channel]).all()
     outside = (floor - alone).min(2)
     outside[36:82, 36:79] = 0
-    assert (outside > 15).sum() > 20
+    assert (outside[:, 64:] > 15).sum() > 10  # The light comes from the left.
+    assert outside[:, :36].max() <= 15
 
 
 def test_compact_draws_either_pathway_alone(model):
