@@ -1,7 +1,7 @@
 """What a model family gives to the trainer and to `Model`. A new family implements these and changes neither."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
@@ -148,8 +148,8 @@ class Phase:
     """False where it only prepares a later phase, so that there is no model yet."""
 
 
-def trainable(*networks: nn.Module) -> int:
-    return sum(weight.numel() for network in networks for weight in network.parameters() if weight.requires_grad)
+def trainable(weights: Iterable[nn.Parameter]) -> int:
+    return sum(weight.numel() for weight in weights if weight.requires_grad)
 
 
 class Recipe(nn.Module, ABC):

@@ -106,7 +106,10 @@ class CompactRecipe(Recipe):
         }
 
     def parameter_counts(self) -> dict[str, int]:
-        return {"generator": trainable(self.generator), "discriminator": trainable(self.discriminator)}
+        return {
+            "generator": trainable(self.generator.parameters()),
+            "discriminator": trainable(self.discriminator.parameters()),
+        }
 
     def prepare(self, batches: Batches) -> None:
         """Measure the objects' mean colour and contrast, so that the same settings serve pale cells and white ink."""

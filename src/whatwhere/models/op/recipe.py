@@ -79,8 +79,10 @@ class OpRecipe(Recipe):
         return optimizers
 
     def parameter_counts(self) -> dict[str, int]:
-        generator = sum(weight.numel() for weight in self.generator.stages.learned())
-        return {"generator": generator, "discriminator": trainable(self.game)}
+        return {
+            "generator": trainable(self.generator.stages.learned()),
+            "discriminator": trainable(self.game.parameters()),
+        }
 
     def _draw(self, stages: Stages, batch: Batch, rng: torch.Generator) -> tuple[Drawn, Objects, Text | None]:
         reader, objects = self.generator.reader, self.generator.objects(batch.layout)
