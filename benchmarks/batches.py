@@ -12,5 +12,5 @@ def as_batch(inputs: Inputs, generator: OpGenerator) -> Batch:
     index, slot = (inputs.boxes[..., 2] > 0).nonzero(as_tuple=True)
     labels = (inputs.one_hots[index, slot] @ generator.table.T).argmax(1)
     count = len(inputs.images)
-    layout = Layout(count, index, labels, inputs.boxes[index, slot])
+    layout = Layout(count, index, labels, inputs.boxes[index, slot], inputs.boxes.new_empty(len(index), 0, 3))
     return Batch(inputs.images, layout, torch.arange(count, device=index.device), text_vectors=inputs.sentences)

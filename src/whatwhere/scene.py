@@ -26,11 +26,11 @@ _CORNERS_FROM = 1.1  # A box that ends past this, and would fit if it were two c
 _ROUNDING = 1e-9  # x + width may pass 1 by this much without counting as outside.
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the names in `known`: all of them if they are few, else those nearest to `word`."""
+def suggest(word: str, known: Iterable[str], most: int = 20) -> str:
+    """A sentence that offers the names in `known`: all of them up to `most`, else those nearest to `word`."""
     names = list(known)
     folded = {name.casefold(): name for name in names}
-    few = len(names) <= 20
+    few = len(names) <= most
     nearest = difflib.get_close_matches(word.casefold(), folded, n=3 if few else 5, cutoff=0.6 if few else 0)
     hint = f"Did you mean {' or '.join(repr(folded[name]) for name in nearest)}? " if nearest else ""
     return hint + (f"Known: {', '.join(map(repr, names))}." if few else f"There are {len(names)} in all.")

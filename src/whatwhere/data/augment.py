@@ -1,9 +1,12 @@
-"""Cutting a canvas out of an image, and mirroring it, with the boxes kept on their objects."""
+"""Cutting a canvas out of an image, and mirroring it, with boxes and keypoints kept on their objects."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from whatwhere.data.keypoints import HIDDEN, VISIBLE
 
 LEAST_VISIBLE = 0.2
 """An object with less than this share of its box inside the cut is no longer labelled."""
@@ -15,6 +18,8 @@ class View(NamedTuple):
     """The boxes that are still in view, in fractions of the view."""
     kept: NDArray[np.bool_]
     """Which of the original boxes those are."""
+    points: NDArray[np.float32]
+    """Their keypoints. One that is cut away is hidden."""
 
 
 def cut_view(
@@ -23,9 +28,16 @@ def cut_view(
     size: tuple[int, int],
     position: tuple[float, float] = (0.5, 0.5),
     mirror: bool = False,
+    points: NDArray[np.float32] | None = None,
+    mirrored: Sequence[int] = (),
 ) -> View:
-    """Cut `size` (width, height) out of `pixels`. `position` runs from 0, the top left, to 1, the bottom right."""
+    """Cut `size` (width, height) out of `pixels`. `position` runs from 0, the top left, to 1, the bottom right.
+
+    `points` is as `point_array` gives it, and `mirrored` says which part becomes which in a mirror.
+    """
     kept = np.ones(len(boxes), dtype=bool)
+    points = np.empty((len(boxes), 0, 3), np.float32) if points is None else points.copy()
+    places, visible = points[:, :, :2], points[:, :, 2] == VISIBLE
     whole = np.array(pixels.shape[1::-1])
     if pixels.shape[1::-1] != size:
         left, top = offset = np.minimum(np.multiply(position, whole - size + 1).astype(int), whole - size)
@@ -35,7 +47,11 @@ def cut_view(
         # A box larger than the view counts as whole when it fills the view.
         kept = inside.prod(1) >= LEAST_VISIBLE * extent.clip(max=1).prod(1)
         boxes = np.concatenate([start.clip(0, 1), inside], axis=1, dtype=np.float32)[kept]
+        places[visible] = (places[visible] * whole - offset) / size
+        points[((places < 0) | (places > 1)).any(2)] = 0, 0, HIDDEN
     if mirror:
         pixels, boxes = pixels[:, ::-1], boxes.copy()
         boxes[:, 0] = 1 - boxes[:, 0] - boxes[:, 2]
-    return View(pixels, boxes, kept)
+        np.subtract(1, points[:, :, 0], out=points[:, :, 0], where=points[:, :, 2] == VISIBLE)
+        points = points[:, list(mirrored)] if len(mirrored) else points
+    return View(pixels, boxes, kept, points[kept])

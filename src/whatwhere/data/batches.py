@@ -1,5 +1,6 @@
 """Batches of tensors. A batch holds only real objects, in one flat list, so nothing is padded through a network."""
 
+import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,7 @@ from torch import Tensor
 from whatwhere.data.augment import cut_view
 from whatwhere.data.cache import ImageCache
 from whatwhere.data.dataset import Dataset
+from whatwhere.data.keypoints import point_array
 from whatwhere.data.spec import DataSpec
 
 _LEAST_BOX = np.array([0, 0, 1e-5, 1e-5], np.float32)  # Warps divide by the width and height.
@@ -35,20 +37,29 @@ class Layout:
     """For each object, the image that it is in."""
     labels: Tensor
     boxes: Tensor
+    points: Tensor
+    """Objects x parts x (x, y, state), as `point_array` gives them."""
 
     @classmethod
-    def of(cls, counts: Sequence[int], labels: NDArray[np.int64], boxes: NDArray[np.float32]) -> Self:
+    def of(
+        cls,
+        counts: Sequence[int],
+        labels: NDArray[np.int64],
+        boxes: NDArray[np.float32],
+        points: NDArray[np.float32] | None = None,
+    ) -> Self:
         """A layout with `counts[i]` objects in image i."""
         index = np.repeat(np.arange(len(counts), dtype=np.int64), counts)
         boxes = np.maximum(boxes, _LEAST_BOX)
-        return cls(len(counts), torch.from_numpy(index), torch.from_numpy(labels), torch.from_numpy(boxes))
+        points = np.empty((len(boxes), 0, 3), np.float32) if points is None else points
+        return cls(len(counts), *map(torch.from_numpy, (index, labels, boxes, points)))
 
     def take(self, objects: Tensor | slice) -> "Layout":
         """The same images with only some of the objects, or in another order."""
-        return Layout(self.count, self.index[objects], self.labels[objects], self.boxes[objects])
+        return Layout(self.count, self.index[objects], self.labels[objects], self.boxes[objects], self.points[objects])
 
     def to(self, device: torch.device) -> "Layout":
-        return Layout(self.count, *(_send(part, device) for part in (self.index, self.labels, self.boxes)))
+        return Layout(self.count, *(_send(part, device) for part in (self.index, self.labels, self.boxes, self.points)))
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,8 @@ class Batch:
     """Each image's, in a random order."""
     text_vectors: Tensor | None = None
     """One of each image's, if all have some."""
+    object_captions: Sequence[Sequence[str]] = ()
+    """Each object's own, in a random order."""
 
 
 class Feed(NamedTuple):
@@ -109,7 +122,9 @@ class Batches:
         device: torch.device | str = "cpu",
         decoded: Callable[[float], object] = lambda share: None,
     ) -> None:
-        self._data, self._size, self._seed, self._flip = data, feed.size, seed, feed.flip
+        self._data, self._size, self._seed, self._mirrored = data, feed.size, seed, spec.mirrored
+        # A mirror would put parts on the wrong side, unless it is known which are left and right.
+        self._flip = feed.flip and len(spec.mirrored) == len(spec.keypoints)
         self._device, (self._rank, self._ranks) = torch.device(device), part
         self._own = max(math.ceil(feed.batch_size / self._ranks), feed.least)
         canvas = round(feed.size[0] * feed.zoom), round(feed.size[1] * feed.zoom)
@@ -119,6 +134,8 @@ class Batches:
         self._starts = np.cumsum([0, *(len(sample.scene.objects) for sample in data)])
         self._boxes = np.array([obj.box for obj in objects], dtype=np.float32).reshape(-1, 4)
         self._labels = np.array([numbers[str(obj.label)] for obj in objects], dtype=np.int64)
+        self._points = point_array(objects, spec.keypoints)
+        self._captions = [obj.captions for obj in objects]
 
     def __len__(self) -> int:
         """The number of images."""
@@ -159,24 +176,30 @@ class Batches:
         samples, shuffler = [self._data[pick.image] for pick in picks], random.Random(int(rng.integers(2**63)))
         captions = [shuffler.sample(texts, len(texts)) for texts in (sample.scene.captions for sample in samples)]
         vectors = [shuffler.choice(list(s.text_vectors)) for s in samples if s.text_vectors is not None]
+        images, layout, object_captions = self._pictures(picks)
         return Batch(
-            *self._pictures(picks),
+            images,
+            layout,
             sources=_send(torch.from_numpy(np.array([pick.image for pick in picks])), self._device),
             captions=captions,
             text_vectors=_send(torch.from_numpy(np.stack(vectors)), self._device)
             if len(vectors) == len(picks)
             else None,
+            object_captions=[shuffler.sample(texts, len(texts)) if texts else texts for texts in object_captions],
         )
 
-    def _pictures(self, picks: Sequence[_Pick]) -> tuple[Tensor, Layout]:
+    def _pictures(self, picks: Sequence[_Pick]) -> tuple[Tensor, Layout, list[list[str]]]:
         if self._images is None:
-            return torch.empty(len(picks), 0, 0, 0), Layout.of([0] * len(picks), self._labels[:0], self._boxes[:0])
-        views, labels = [], []
+            return torch.empty(len(picks), 0, 0, 0), Layout.of([0] * len(picks), self._labels[:0], self._boxes[:0]), []
+        views, labels, captions = [], [], list[list[str]]()
         for image, position, mirror in picks:
             objects = slice(self._starts[image], self._starts[image + 1])
-            view = cut_view(self._images[image], self._boxes[objects], self._size, position, mirror)
+            boxes, points = self._boxes[objects], self._points[objects]
+            view = cut_view(self._images[image], boxes, self._size, position, mirror, points, self._mirrored)
             views.append(view)
             labels.append(self._labels[objects][view.kept])
-        layout = Layout.of(list(map(len, labels)), np.concatenate(labels), np.concatenate([v.boxes for v in views]))
+            captions += itertools.compress(self._captions[objects], view.kept)
+        boxes, points = np.concatenate([v.boxes for v in views]), np.concatenate([v.points for v in views])
+        layout = Layout.of(list(map(len, labels)), np.concatenate(labels), boxes, points)
         pixels = _send(torch.from_numpy(np.stack([view.pixels for view in views])), self._device)
-        return pixels.permute(0, 3, 1, 2).contiguous() / 127.5 - 1, layout.to(self._device)
+        return pixels.permute(0, 3, 1, 2).contiguous() / 127.5 - 1, layout.to(self._device), captions

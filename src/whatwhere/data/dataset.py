@@ -46,7 +46,10 @@ class Sample:
 
     path: Path
     scene: Scene
-    """The annotation, in fractions of the upright image. Every object has a label and a box."""
+    """The annotation, in fractions of the upright image. Every object has a label and a box.
+
+    An object with keypoints names every part of its kind, the hidden ones too, and has at least one that is visible.
+    """
     split: Split | None
     """The user's split, or `None` where the data names none."""
     size: tuple[int, int]
@@ -58,6 +61,10 @@ class Sample:
     """The data set's attribute groups, which all its samples share. `Dataset.attributes` is the form to use."""
     text_vectors: NDArray[np.float32] | None = field(default=None, compare=False, repr=False)
     """Captions that came already encoded: captions x size."""
+    mirrored: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    """Parts that change places in a mirror, where the data declares them. A middle part is paired with itself."""
+    kind: str = field(default="", repr=False)
+    """What all the data set's labels are kinds of, where its format says so: CUB's species are each a `bird`."""
 
     @property
     def image(self) -> Image.Image:
@@ -111,6 +118,11 @@ class Dataset(Sequence[Sample]):
         """How many objects carry each label, in the order of the names."""
         counts = Counter(obj.label for sample in self for obj in sample.scene.objects if obj.label)
         return dict(sorted(counts.items()))
+
+    @property
+    def keypoints(self) -> list[str]:
+        """The names of all parts, in the data's order."""
+        return list({name: None for sample in self for obj in sample.scene.objects for name in obj.keypoints or ()})
 
     @property
     def attributes(self) -> dict[str, list[str]]:

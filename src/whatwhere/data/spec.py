@@ -3,18 +3,22 @@
 import itertools
 import math
 import statistics
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
 from whatwhere.data.dataset import Dataset, attribute_values
+from whatwhere.data.keypoints import mirror_order
 from whatwhere.errors import WhatwhereError
 from whatwhere.scene import Strict
 
 MIN_SIZE, DEFAULT_SIZE, MAX_SIZE = 64, 256, 512
 _MIN_SHORT_SIDE = 8
 _MOST_COMBINATIONS = 5000
+MAX_PARTS = 150
+_POSED_SHARE, _POSED_COUNT = 0.25, 100  # A label is posed if so many of its objects have keypoints, by either measure.
 
 Side = Annotated[int, Field(ge=_MIN_SHORT_SIDE, le=MAX_SIZE)]
 
@@ -26,6 +30,10 @@ class DataSpec(Strict):
     attributes: dict[str, list[str]] = Field(default_factory=dict)
     """The values of each attribute group. If there are any, `labels` is every combination of them, in order."""
     keypoints: list[str] = Field(default_factory=list)
+    parts: dict[str, list[int]] = Field(default_factory=dict)
+    """For each label that is posed, which of `keypoints` it has."""
+    mirrored: list[int] = Field(default_factory=list)
+    """For each of `keypoints`, the one that takes its place in a mirror image. Empty if that is not known."""
     size: tuple[Side, Side]
     """Width and height."""
     channels: Literal[1, 3]
@@ -40,6 +48,25 @@ class DataSpec(Strict):
     def label_parts(self) -> list[tuple[int, ...]]:
         """For each label, the place of its value in each group."""
         return list(itertools.product(*(range(len(values)) for values in self.groups)))
+
+    def with_keypoints(self, data: Dataset) -> Self:
+        """A copy that knows the parts of the labels that have enough annotated poses to learn from."""
+        names: dict[str, dict[str, None]] = defaultdict(dict)
+        posed, counts = Counter[str](), data.labels
+        for obj in (obj for sample in data for obj in sample.scene.objects if obj.keypoints):
+            names[str(obj.label)] |= dict.fromkeys(obj.keypoints or ())
+            posed[str(obj.label)] += 1
+        kept = [label for label in counts if posed[label] >= min(_POSED_SHARE * counts[label], _POSED_COUNT)]
+        keypoints = list({name: None for label in kept for name in names[label]})
+        if len(keypoints) > MAX_PARTS:
+            raise WhatwhereError(f"{data.name} has {len(keypoints):,} kinds of keypoint, and the limit is {MAX_PARTS}.")
+        return self.model_copy(
+            update={
+                "keypoints": keypoints,
+                "parts": {label: sorted(map(keypoints.index, names[label])) for label in kept},
+                "mirrored": mirror_order(keypoints, {pair for sample in data for pair in sample.mirrored}),
+            }
+        )
 
     @classmethod
     def with_attributes(cls, attributes: Mapping[str, Sequence[str]], **fields: Any) -> Self:

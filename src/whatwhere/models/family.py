@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
@@ -13,10 +15,10 @@ from whatwhere.data.batches import Batch, Batches, Feed, Layout
 from whatwhere.data.dataset import Dataset
 from whatwhere.data.spec import MAX_SIZE, MIN_SIZE, DataSpec
 from whatwhere.nn.noise import Seeds
-from whatwhere.scene import MAX_OBJECTS, Scene, Strict
+from whatwhere.scene import MAX_OBJECTS, Scene, SceneObject, Strict
 
 Pathway = Literal["object", "global"]
-Input = Literal["objects", "object seeds", "caption", "text_vector"]
+Input = Literal["objects", "object seeds", "caption", "text_vector", "object captions"]
 Commas = BeforeValidator(lambda value: value.strip("[]() ").split(",") if isinstance(value, str) else value)
 """Lets a setting that is a tuple be typed as 1,2,3."""
 
@@ -93,11 +95,19 @@ class Request(NamedTuple):
     """The pathway to leave out."""
 
 
+class Pose(NamedTuple):
+    box: NDArray[np.float32]
+    points: NDArray[np.float32]
+    """Parts x (x, y, state). None is open."""
+
+
 class Generator(nn.Module, ABC):
     """Everything that drawing needs, and so everything in a model file."""
 
     inputs: frozenset[Input]
-    """What it can honour. If it takes text, a scene needs some."""
+    """What it can honour, besides the keypoints that its `DataSpec` names."""
+    needs_text = True
+    """Whether a scene must have some text, if the model takes any."""
     most_objects = MAX_OBJECTS
     """In one scene, and in one request."""
     pathways: Sequence[Pathway] = ("object", "global")
@@ -107,6 +117,13 @@ class Generator(nn.Module, ABC):
     @abstractmethod
     def draw(self, request: Request) -> Tensor:
         """Images from -1 to 1. Each depends only on its own scene."""
+
+    def pose(self, scene: Scene, obj: SceneObject, points: NDArray[np.float32]) -> Pose:
+        """Fill in the open `points` of an object whose label is posed, and its box if it has none.
+
+        `obj` has its label, and the seeds are set. The result must follow from them, the text and what is given.
+        """
+        raise NotImplementedError
 
     def unread(self, caption: str) -> str:
         """A sentence on what it would cut from `caption` or not understand, if anything."""

@@ -12,6 +12,8 @@ from PIL import Image
 from pydantic import ValidationError
 
 from whatwhere.data.batches import Layout
+from whatwhere.data.keypoints import OPEN, VISIBLE, point_array
+from whatwhere.data.spec import MAX_PARTS
 from whatwhere.errors import UnreadText, WhatwhereError
 from whatwhere.models.family import Generator, Pathway, Request
 from whatwhere.models.header import REMEDY, Header, read_model
@@ -22,6 +24,7 @@ from whatwhere.nn.noise import object_seeds
 from whatwhere.scene import Scene, SceneObject, explain, suggest
 
 _PIXELS_PER_BATCH = 2**18
+_LEAST_SIDE = 0.01  # Of a box that the model chooses.
 
 SceneLike = Scene | Mapping[str, Any]
 
@@ -40,6 +43,11 @@ class Model:
     @property
     def labels(self) -> list[str]:
         return list(self.header.spec.labels)
+
+    @property
+    def keypoints(self) -> list[str]:
+        """The names of the parts that can be placed."""
+        return list(self.header.spec.keypoints)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -75,7 +83,10 @@ class Model:
         seed = secrets.randbits(32) if scene.seed is None else scene.seed
         defaults = object_seeds(np.array([seed], np.uint64), np.arange(len(scene.objects), dtype=np.uint64)).tolist()
         objects = [self._complete_object(obj, f"objects[{n}]", defaults[n]) for n, obj in enumerate(scene.objects)]
-        return scene.model_copy(update={"seed": seed, "objects": objects})
+        scene = scene.model_copy(update={"seed": seed, "objects": objects})
+        if parts := self.header.spec.parts:
+            objects[:] = [self._posed(scene, obj) if obj.label in parts else obj for obj in objects]
+        return scene
 
     def _check_text(self, scene: Scene) -> None:
         generator, inputs = self.generator, self.generator.inputs
@@ -88,7 +99,8 @@ class Model:
                 raise WhatwhereError(
                     f"caption: this model has no text encoder. Give a text_vector of {generator.text_size} numbers."
                 )
-            if not scene.captions:
+            described = "object captions" in inputs and scene.objects and all(obj.captions for obj in scene.objects)
+            if generator.needs_text and not (scene.captions or described):
                 raise WhatwhereError("caption: this model needs a caption.")
         elif "text_vector" not in inputs:
             raise WhatwhereError("text_vector: this model attends to single words. Give a caption in its place.")
@@ -102,16 +114,46 @@ class Model:
         if label not in self._numbers:
             fault = f"this model has no label {label!r}." if label else "this model needs a label."
             raise WhatwhereError(f"{place}.label: {fault} {suggest(label or '', self.labels)}")
-        for field in ("caption", "keypoints"):
-            if getattr(obj, field):
-                raise WhatwhereError(f"{place}.{field}: this model was trained without any. Leave it out.")
-        if obj.box is None:
+        if obj.caption and "object captions" not in self.generator.inputs:
+            remedy = "Put it on the scene." if "caption" in self.generator.inputs else "Leave it out."
+            raise WhatwhereError(f"{place}.caption: this model was trained without captions on objects. {remedy}")
+        known = self._parts(str(label))
+        if obj.keypoints and not known:
+            subject = f"the label {label!r}" if self.keypoints else "this model"
+            raise WhatwhereError(f"{place}.keypoints: {subject} was trained without any. Leave them out.")
+        for name in obj.keypoints or ():
+            if name not in known:
+                raise WhatwhereError(f"{place}.keypoints: there is no part {name!r}. {suggest(name, known, MAX_PARTS)}")
+        if obj.box is None and not known:
             raise WhatwhereError(f"{place}.box: this model needs a box: x, y, width, height.")
         if "object seeds" in self.generator.inputs:
             return obj.model_copy(update={"label": label, "seed": default_seed if obj.seed is None else obj.seed})
         if obj.seed is not None:
             raise WhatwhereError(f"{place}.seed: this model has no noise for single objects. Use the scene's seed.")
         return obj.model_copy(update={"label": label})
+
+    def _parts(self, label: str) -> list[str]:
+        spec = self.header.spec
+        return [spec.keypoints[number] for number in spec.parts.get(label, ())]
+
+    @torch.inference_mode()
+    def _posed(self, scene: Scene, obj: SceneObject) -> SceneObject:
+        """`obj` with a box and every part. What was given stays exactly as it is."""
+        given, numbers = obj.keypoints or {}, self.header.spec.parts[str(obj.label)]
+        (points,) = point_array([obj], self.keypoints)
+        if obj.box is not None and (points[numbers, 2] != OPEN).all():
+            return obj
+        with exact_fp32(self._device):
+            pose = self.generator.pose(scene, obj, points)
+        rows = dict(zip(self._parts(str(obj.label)), pose.points[numbers].astype(float).round(4).tolist(), strict=True))
+        made = {
+            name: (x, y) if state == VISIBLE and 0 <= min(x, y) <= max(x, y) <= 1 else None
+            for name, (x, y, state) in rows.items()
+        }
+        corner = pose.box[:2].astype(float).clip(0, 1 - _LEAST_SIDE).round(4)
+        extent = ((pose.box[:2] + pose.box[2:]).clip(corner + _LEAST_SIDE, 1) - corner).round(4)
+        box = obj.box or (*corner.tolist(), *extent.tolist())
+        return obj.model_copy(update={"box": box, "keypoints": made | given})
 
     def draw(self, scene: SceneLike, off: Pathway | None = None) -> Image.Image:
         """The picture of one scene. Its `info["scene"]` is the completed scene, as JSON.
@@ -145,14 +187,16 @@ class Model:
         if off is not None and off not in (pathways := self.generator.pathways):
             remedy = suggest(off, pathways) if pathways else "It was trained without an object pathway."
             raise WhatwhereError(f"This model has no pathway {off!r} to switch off. {remedy}")
-        for caption in (caption for scene in scenes for caption in scene.captions):
-            if unread := self.generator.unread(caption):
-                warnings.warn(unread, UnreadText, stacklevel=4)
         objects = [obj for scene in scenes for obj in scene.objects]
+        if "caption" in self.generator.inputs:
+            for caption in (caption for part in (*scenes, *objects) for caption in part.captions):
+                if unread := self.generator.unread(caption) if caption.strip() else "The caption is empty.":
+                    warnings.warn(unread, UnreadText, stacklevel=4)
         layout = Layout.of(
             [len(scene.objects) for scene in scenes],
             np.array([self._numbers[str(obj.label)] for obj in objects], np.int64),
             np.array([obj.box for obj in objects], np.float32).reshape(-1, 4),
+            point_array(objects, self.header.spec.keypoints),
         )
         seeds = (np.array([part.seed or 0 for part in parts], np.uint64) for parts in (scenes, objects))
         with exact_fp32(self._device):

@@ -77,7 +77,7 @@ def configure(preset: str, settings: Mapping[str, object]) -> Config:
     given = {name: None if value == "auto" else value for name, value in settings.items()}
     try:
         config = defaults.model_validate(defaults.model_dump() | given)
-        if isinstance(config, OpConfig) and config.paper:
+        if getattr(config, "paper", False):
             return defaults.model_validate({**defaults.model_dump(), **paper, **given})
         return config
     except ValidationError as error:

@@ -60,7 +60,8 @@ class Objects:
         """For a batch of the same images `times` over."""
         layout = self.layout
         index = torch.cat([layout.index + n * layout.count for n in range(times)])
-        longer = Layout(times * layout.count, index, layout.labels.repeat(times), layout.boxes.repeat(times, 1))
+        labels, boxes, points = (torch.cat([part] * times) for part in (layout.labels, layout.boxes, layout.points))
+        longer = Layout(times * layout.count, index, labels, boxes, points)
         return replace(self, layout=longer)
 
     def blank(self, channels: int, side: int) -> Tensor:
