@@ -1,4 +1,4 @@
-"""Drawn pictures as people get them: PNG files that carry their scene, and sheets with the boxes marked."""
+"""Drawn pictures as people get them: PNG files that carry their scene, and sheets with the layout marked."""
 
 import colorsys
 import zlib
@@ -12,6 +12,7 @@ from whatwhere.files import atomic_file
 from whatwhere.scene import Scene
 
 _GAP = 4
+_DOT = 2.5  # The radius of a keypoint's mark, in pixels.
 _PAPER = (240, 240, 240)
 
 
@@ -31,16 +32,20 @@ def enlarge(image: Image.Image, zoom: int) -> Image.Image:
     return image.convert("RGB").resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
 
 
+def _colour(name: str) -> tuple[int, ...]:
+    hue = zlib.crc32(name.encode()) % 360 / 360
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.7, 1))
+
+
 def with_boxes(image: Image.Image, scene: Scene, zoom: int = 1) -> Image.Image:
-    """A copy with each object's box, in a colour that follows its label, and the label where it has room."""
+    """A copy with each object's box, its label where that has room, and its visible keypoints. Colours follow names."""
     marked = enlarge(image, zoom)
     pen, font = ImageDraw.Draw(marked), ImageFont.load_default(11)
     for obj in scene.objects:
         if obj.box is None:
             continue
         label = obj.label or ""
-        hue = zlib.crc32(label.encode()) % 360 / 360
-        colour = tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.7, 1))
+        colour = _colour(label)
         x, y, width, height = (value * marked.size[i % 2] for i, value in enumerate(obj.box))
         pen.rectangle((x - 1, y - 1, x + width, y + height), outline=colour)
         text = " ".join(label.split())
@@ -48,6 +53,9 @@ def with_boxes(image: Image.Image, scene: Scene, zoom: int = 1) -> Image.Image:
             corner = x, max(y - 13, 0)
             pen.rectangle((x - 1, corner[1], x + font.getlength(text) + 1, corner[1] + 12), fill=colour)
             pen.text(corner, text, fill="black", font=font)
+    for name, point in (part for obj in scene.objects for part in (obj.keypoints or {}).items()):
+        if point is not None:
+            pen.circle((point[0] * marked.width, point[1] * marked.height), _DOT, _colour(name), outline="black")
     return marked
 
 

@@ -13,8 +13,15 @@ from whatwhere.pictures import enlarge, sheet, with_boxes
 from whatwhere.scene import Scene, SceneObject
 
 
+def _object(obj: SceneObject, spec: DataSpec, inputs: frozenset[Input]) -> SceneObject:
+    parts = {spec.keypoints[number] for number in spec.parts.get(str(obj.label), ())}
+    keypoints = {name: point for name, point in (obj.keypoints or {}).items() if name in parts}
+    caption = obj.captions[0] if obj.captions and "object captions" in inputs else None
+    return SceneObject(label=obj.label, box=obj.box, keypoints=keypoints or None, caption=caption)
+
+
 class Preview:
-    """Three rows: real images with their boxes, the drawn ones with the boxes, and the drawn ones bare."""
+    """Three rows: real images with their boxes and keypoints, the drawn ones with theirs, and the drawn ones bare."""
 
     def __init__(self, data: Dataset, spec: DataSpec, inputs: frozenset[Input], columns: int = 6) -> None:
         self._zoom = max(192 // max(spec.size), 1)
@@ -29,19 +36,26 @@ class Preview:
         """What the model can honour of a sample's annotation."""
         scene = Scene(seed=seed)
         if "objects" in inputs:
-            scene.objects = [
-                SceneObject(label=o.label, box=o.box) for o in sample.scene.objects if o.label in spec.labels
-            ]
-        if "caption" in inputs:
+            scene.objects = [_object(obj, spec, inputs) for obj in sample.scene.objects if obj.label in spec.labels]
+        if "caption" in inputs and sample.scene.captions:
             scene.caption = sample.scene.captions[0]
         elif "text_vector" in inputs and sample.text_vectors is not None:
             scene.text_vector = sample.text_vectors[0].tolist()
         return scene
 
+    @staticmethod
+    def _completed(scene: Scene, model: Model) -> Scene:
+        generator = model.generator
+        scene = scene.model_copy(update={"objects": scene.objects[: generator.most_objects]})
+        described = scene.objects and all(obj.captions for obj in scene.objects)
+        has_text = scene.captions or scene.text_vector is not None or described
+        if generator.needs_text and "caption" in generator.inputs and not has_text:
+            scene.caption = ""
+        return model.complete(scene)
+
     def draw(self, model: Model) -> Image.Image:
-        most = model.generator.most_objects
-        scenes = [scene.model_copy(update={"objects": scene.objects[:most]}) for scene in self._scenes]
         with warnings.catch_warnings(action="ignore", category=UnreadText):
+            scenes = [self._completed(scene, model) for scene in self._scenes]
             drawn = list(model.draw_many(scenes))
         boxed = [with_boxes(image, scene, self._zoom) for image, scene in zip(drawn, scenes, strict=True)]
         return sheet([self._real, boxed, [enlarge(image, self._zoom) for image in drawn]])
