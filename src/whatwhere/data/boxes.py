@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from whatwhere.data.dataset import Problem
 from whatwhere.data.images import ImageInfo
-from whatwhere.data.records import Corners, Record
+from whatwhere.data.records import Points, Record
 from whatwhere.errors import WhatwhereError
 from whatwhere.scene import MAX_OBJECTS
 
@@ -21,6 +21,8 @@ class Labelled(NamedTuple):
     label: str
     box: tuple[float, float, float, float]
     """x, y, width, height, as in a scene."""
+    points: Points = ()
+    """Nothing, unless at least one is visible."""
 
 
 def refuse_fractions(records: Iterable[Record]) -> None:
@@ -51,12 +53,16 @@ def clean_boxes(record: Record, image: ImageInfo, problems: list[Problem]) -> li
     if record.at_size:
         record = record.at_size(record, image.size)
     width, height, orientation = _frame(record, image, problems)
+
+    def placed(x: float, y: float) -> tuple[float, float]:
+        return _upright(x / width, y / height, orientation)
+
     kept: dict[Labelled, None] = {}
     for raw in record.boxes or ():
-        x0, y0, x1, y1 = raw.corners
-        x0, y0, x1, y1 = _upright((x0 / width, y0 / height, x1 / width, y1 / height), orientation)
+        (x0, y0), (x1, y1) = placed(*raw.corners[:2]), placed(*raw.corners[2:])
         (left, across), (top, down) = _span(x0, x1), _span(y0, y1)
-        found = Labelled(raw.label.strip(), (left, top, across, down))
+        points = tuple((name, point and _inside(*placed(*point))) for name, point in raw.points)
+        found = Labelled(raw.label.strip(), (left, top, across, down), points if any(p for _, p in points) else ())
         if not math.isfinite(x0 + y0 + x1 + y1):
             fault = "box without four finite numbers"
         elif abs(x1 - x0) < _LEAST or abs(y1 - y0) < _LEAST:
@@ -72,6 +78,10 @@ def clean_boxes(record: Record, image: ImageInfo, problems: list[Problem]) -> li
             continue
         problems.append(Problem(fault, record.source, ", ".join(filter(None, (found.label, raw.place))), raw.line))
     return list(kept)
+
+
+def _inside(x: float, y: float) -> tuple[float, float] | None:
+    return (x, y) if 0 <= x <= 1 and 0 <= y <= 1 else None
 
 
 def _span(a: float, b: float) -> tuple[float, float]:
@@ -109,13 +119,8 @@ def _frame(record: Record, image: ImageInfo, problems: list[Problem]) -> tuple[f
     return frame
 
 
-def _upright(corners: Corners, orientation: int) -> Corners:
-    """Move a box, in fractions, along with pixels that are turned on their side by EXIF orientations 5 to 8."""
+def _upright(x: float, y: float, orientation: int) -> tuple[float, float]:
+    """Move a point, in fractions, along with pixels that are turned on their side by EXIF orientations 5 to 8."""
     if orientation < 5:
-        return corners
-    y0, x0, y1, x1 = corners
-    if orientation in (6, 7):
-        x0, x1 = 1 - x0, 1 - x1
-    if orientation in (7, 8):
-        y0, y1 = 1 - y0, 1 - y1
-    return x0, y0, x1, y1
+        return x, y
+    return 1 - y if orientation in (6, 7) else y, 1 - x if orientation in (7, 8) else x

@@ -65,6 +65,8 @@ class Sample:
     """Parts that change places in a mirror, where the data declares them. A middle part is paired with itself."""
     kind: str = field(default="", repr=False)
     """What all the data set's labels are kinds of, where its format says so: CUB's species are each a `bird`."""
+    root: Path | None = field(default=None, compare=False, repr=False)
+    """The folder of the data set that it was read from."""
 
     @property
     def image(self) -> Image.Image:

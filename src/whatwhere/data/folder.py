@@ -124,9 +124,10 @@ class Folder:
             return [self.chosen] if self.chosen.suffix.lower() in suffixes else []
         return self.files(*suffixes)
 
-    def has_image(self, name: str) -> bool:
-        """Whether any image has this name, its ending aside."""
-        return stem_of(name) in self._by_stem
+    def has_image(self, name: str, folders: Parts | None = None) -> bool:
+        """Whether an image has this name, its ending aside: anywhere, or else in the folder given."""
+        namesakes = self._by_stem.get(stem_of(name), {})
+        return bool(namesakes) if folders is None else folders in namesakes
 
     def find(self, name: str, source: Path, nearby: bool = False) -> Match | None:
         """The image that the annotation file `source` means by `name`. Two that fit equally are an error.

@@ -7,7 +7,7 @@ from pathlib import Path
 from whatwhere.data.boxes import refuse_fractions
 from whatwhere.data.dataset import Problem, Split
 from whatwhere.data.folder import IMAGE_FOLDERS, Folder, Match, Parts, parts_of, stem_of
-from whatwhere.data.formats import READERS, SUPPORTED, split_lists
+from whatwhere.data.formats import READERS, SUPPORTED, caption_files, split_lists
 from whatwhere.data.records import Record
 from whatwhere.data.splits import split_mentioned, split_named, split_of_folders, strictest
 from whatwhere.errors import WhatwhereError
@@ -20,6 +20,7 @@ class Entry:
     records: list[Record]
     """Those that name the image most exactly come first."""
     split: Split | None
+    root: Path
 
 
 def locate(path: Path) -> tuple[Folder, dict[Path, Entry]]:
@@ -30,11 +31,16 @@ def locate(path: Path) -> tuple[Folder, dict[Path, Entry]]:
         matches = [_match(folder, record) for record in records]
         if any(matches) or not (records or folder.problems):
             break
+    annotated = {match.image for match in matches if match}
+    for record in caption_files.read(folder):
+        # Captions add to other annotations. Only where there are none do they bring images of their own.
+        if (match := _match(folder, record)) and (match.image in annotated or not (annotated or folder.chosen)):
+            records.append(record)
+            matches.append(match)
     if all(record.boxes is None and not record.captions for record in records):
         cause = f" {folder.problems[0]}." if folder.problems else ""
         raise WhatwhereError(f"{path} holds no annotations that can be read.{cause} Give {SUPPORTED}.")
     refuse_fractions(records)
-    annotated = {match.image for match in matches if match}
     for record in split_lists.read(folder):
         match = _match(folder, record)
         if not folder.chosen or (match and match.image in annotated):
@@ -89,7 +95,7 @@ def _add_backgrounds(folder: Folder, found: dict[Parts, list[tuple[Match, Record
     if len(found) == len(folder.images):
         return
     used = {image[:-1] for image in found}
-    homes = {_home(image) for image, pairs in found.items() if any(record.own_file for _, record in pairs)}
+    homes = {_home(image) for image, pairs in found.items() if _has_own_file([record for _, record in pairs])}
     for image in folder.images:
         if image in found:
             continue
@@ -97,6 +103,11 @@ def _add_backgrounds(folder: Folder, found: dict[Parts, list[tuple[Match, Record
             found[image] = []
         elif image[:-1] in used:
             folder.problems.append(Problem("image that no annotation file lists", folder.path(image)))
+
+
+def _has_own_file(records: list[Record]) -> bool:
+    """Whether an image's boxes, or its captions if it has no boxes, are in a file for that image alone."""
+    return any(record.own_file for record in [record for record in records if record.boxes is not None] or records)
 
 
 def _home(image: Parts) -> Parts:
@@ -115,4 +126,4 @@ def _entry(folder: Folder, image: Parts, pairs: list[tuple[Match, Record]]) -> E
     )
     if split == "train":  # Tools call any export `train`, so `valid/train.txt` lists held-out images.
         split = strictest((split, *(split_named(name) for folders in sources for name in folders)))
-    return Entry(records, split)
+    return Entry(records, split, folder.root)

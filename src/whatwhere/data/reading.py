@@ -74,13 +74,29 @@ def _samples(entries: dict[Path, Entry], problems: list[Problem]) -> list[Sample
         if isinstance(image, str):
             problems.append(Problem("unreadable image", path, image))
             continue
-        objects = [{"label": label, "box": box} for label, box in _objects(path, entry.records, image, problems)]
+        objects = [
+            {"label": label, "box": box, "keypoints": dict(points) or None}
+            for label, box, points in _objects(path, entry.records, image, problems)
+        ]
         try:
             scene = Scene.model_validate({"objects": objects, "caption": _captions(entry.records) or None})
         except ValidationError as error:
             raise malformed(entry.records[0].source, f"does not describe {path.name}: {explain(error)}") from error
         vectors = next((record.text_vectors for record in entry.records if record.text_vectors is not None), None)
-        samples.append(Sample(path, scene, entry.split, image.size, grey, image.digest, text_vectors=vectors))
+        samples.append(
+            Sample(
+                path,
+                scene,
+                entry.split,
+                image.size,
+                grey,
+                image.digest,
+                text_vectors=vectors,
+                mirrored=next((record.mirrored for record in entry.records if record.mirrored), ()),
+                kind=next((record.kind for record in entry.records if record.kind), ""),
+                root=entry.root,
+            )
+        )
     _refuse_mixed_vectors(samples)
     return _with_attributes(samples, [record for entry in entries.values() for record in entry.records], problems)
 
@@ -117,7 +133,7 @@ def _objects(path: Path, records: list[Record], image: ImageInfo, problems: list
     for other in others:
         theirs = clean_boxes(other, image, [])
         if other.partial and not best.partial:
-            labels = {label for label, _ in objects}
+            labels = {found.label for found in objects}
             objects += [found for found in theirs if found.label not in labels]
         elif not _agree(objects, theirs):
             if not objects:

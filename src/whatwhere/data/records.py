@@ -22,6 +22,10 @@ PIXELS_FROM = 2
 """No box is twice as large as its image, so a longer side is not a fraction."""
 
 
+Points = tuple[tuple[str, tuple[float, float] | None], ...]
+"""Every part of an object by name, with its x and y, or `None` where it is hidden or was not annotated."""
+
+
 class RawBox(NamedTuple):
     """One object, with its place in the file for reports."""
 
@@ -30,6 +34,8 @@ class RawBox(NamedTuple):
     line: int | None = None
     place: str = ""
     """Where it is in a file that has no useful lines, such as `annotation 12`."""
+    points: Points = ()
+    """In the same units as the corners."""
 
 
 @dataclass(slots=True)
@@ -54,6 +60,9 @@ class Record:
     """Whether the file repeats some labels of a fuller one, as COCO's keypoint files do."""
     attributes: AttributeGroups = ()
     """The groups that the file's labels are made of."""
+    mirrored: tuple[tuple[str, str], ...] = ()
+    kind: str = ""
+    """This and `mirrored` are as in `Sample`."""
     text_vectors: NDArray[np.float32] | None = None
     nearby: bool = False
     """Whether the image lies with the file, so that a namesake in a data set next to it is another picture."""

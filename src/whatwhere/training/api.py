@@ -7,9 +7,10 @@ from pathlib import Path
 
 import torch
 
+from whatwhere.data import holdout, relabelling
 from whatwhere.data.batches import Batches, Feed
 from whatwhere.data.dataset import Dataset, Sample
-from whatwhere.data.holdout import select, with_splits
+from whatwhere.data.holdout import select
 from whatwhere.data.reading import read_dataset
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
@@ -96,6 +97,8 @@ def train(
     size: int | None = None,
     seed: int | None = None,
     settings: Mapping[str, object] | None = None,
+    merge_labels: str | Mapping[str, str] | None = None,
+    resplit: float | None = None,
     precision: str = "auto",
     device: str = "auto",
     credit: str = "",
@@ -106,7 +109,8 @@ def train(
 
     The same call again resumes, and a larger budget (`minutes` or `steps`) continues the run. `settings` reaches any
     field of the preset's configuration. `credit` and `terms` describe the data, and are stored in the model file.
-    Under `torchrun`, the processes share the work.
+    `merge_labels` is one label for every object, or a map from old labels to new ones. `resplit` pools the data's
+    splits and holds out that share instead. Under `torchrun`, the processes share the work.
     """
     budget = _budget(minutes, steps)
     options = {"batch_size": batch_size, "size": size, "seed": seed}
@@ -117,7 +121,10 @@ def train(
     hardware = Hardware.choose(device, precision)
     with enough_memory(), joined(hardware.device) as ranks:
         reporter = Reporter(quiet or not ranks.leads)
-        everything = with_splits(_dataset(data))
+        everything = _dataset(data)
+        everything = holdout.with_splits(everything) if resplit is None else holdout.resplit(everything, resplit)
+        if merge_labels is not None:
+            everything = relabelling.merge_labels(everything, merge_labels)
         reporter.say(summary(everything))
         run, asked, spec = Run(Path(out).expanduser()), config.model_dump(mode="json"), None
         if (stored := run.stored()) and run.checkpoint.exists() and (stored.preset, stored.asked) == (preset, asked):
@@ -137,6 +144,8 @@ def train(
             config=config.model_dump(mode="json"),
             spec=spec,
             data=training.name,
+            merge_labels=dict(merge_labels) if isinstance(merge_labels, Mapping) else merge_labels,
+            resplit=resplit,
             fingerprint=fingerprint(training),
             credit=credit,
             terms=terms,

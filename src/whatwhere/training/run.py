@@ -40,6 +40,8 @@ class Record(BaseModel):
     config: dict[str, Any]
     spec: DataSpec
     data: str
+    merge_labels: str | dict[str, str] | None = None
+    resplit: float | None = None
     fingerprint: str
     credit: str
     terms: str
@@ -50,7 +52,9 @@ class Record(BaseModel):
         if self.preset != other.preset:
             return [f"preset {self.preset}, not {other.preset}"]
         if self.fingerprint != other.fingerprint:
-            return [f"other images or annotations (from {self.data!r})"]
+            options = ((key, getattr(self, key), getattr(other, key)) for key in ("merge_labels", "resplit"))
+            found = [f"{key}={ours!r}, not {theirs!r}" for key, ours, theirs in options if ours != theirs]
+            return found or [f"other images or annotations (from {self.data!r})"]
         changed = (key for key, value in self.config.items() if value != other.config.get(key))
         found = [f"{key}={self.config[key]}, not {other.config.get(key)}" for key in changed]
         return found or (["other labels or another vocabulary"] if self.spec != other.spec else [])

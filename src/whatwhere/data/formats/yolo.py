@@ -28,7 +28,7 @@ def read(folder: Folder) -> Iterator[Record]:
     lists = name_lists(folder)
     by_folder = {
         parent: {path: _rows(path, text, folder) for path, text in texts.items()}
-        for parent, texts in _label_files(folder, paths).items()
+        for parent, texts in label_files(folder, paths).items()
     }
     settings = {parent: config_for(parent, configs, lists) for parent in by_folder}
     # Long rows are judged all together: the few in one folder may fit either reading by chance.
@@ -63,7 +63,7 @@ def _of_listed_images(folder: Folder, paths: list[Path], listings: list[Record])
     ]
 
 
-def _label_files(folder: Folder, paths: list[Path]) -> dict[Path, dict[Path, str]]:
+def label_files(folder: Folder, paths: list[Path]) -> dict[Path, dict[Path, str]]:
     """The text of the label files, by folder. Notes, captions and lists are text files too, and are left out."""
     by_parent = defaultdict(list)
     for path in paths:
