@@ -89,6 +89,10 @@ class Feed(NamedTuple):
     """Stretch an image to the shape of the canvas, where otherwise it would be cut."""
     least: int = 1
     """The fewest images that one process can learn from."""
+    pixels: bool = True
+    """False gives the layouts of the same cuts, with images of no channels."""
+    captioned: bool = False
+    """Take only the images that have a caption."""
 
 
 class _Pick(NamedTuple):
@@ -136,6 +140,8 @@ class Batches:
         self._labels = np.array([numbers[str(obj.label)] for obj in objects], dtype=np.int64)
         self._points = point_array(objects, spec.keypoints)
         self._captions = [obj.captions for obj in objects]
+        self._channels = spec.channels if feed.pixels else 0
+        self._pool = np.flatnonzero([not feed.captioned or bool(sample.scene.captions) for sample in data])
 
     def __len__(self) -> int:
         """The number of images."""
@@ -144,8 +150,8 @@ class Batches:
     def at(self, step: int) -> Batch:
         """The augmented batch for `step`. Every image is used once before any is used again."""
         number = step * self._ranks + self._rank
-        places = (divmod(number * self._own + i, len(self)) for i in range(self._own))
-        chosen = [_shuffle(self._seed, epoch, len(self))[place] for epoch, place in places]
+        places = (divmod(number * self._own + i, len(self._pool)) for i in range(self._own))
+        chosen = [self._pool[_shuffle(self._seed, epoch, len(self._pool))[place]] for epoch, place in places]
         rng = np.random.default_rng([self._seed, 1, number])
         draws = rng.random((len(chosen), 3)).tolist()
         return self._collate(
@@ -195,7 +201,8 @@ class Batches:
         for image, position, mirror in picks:
             objects = slice(self._starts[image], self._starts[image + 1])
             boxes, points = self._boxes[objects], self._points[objects]
-            view = cut_view(self._images[image], boxes, self._size, position, mirror, points, self._mirrored)
+            whole = self._images[image][:, :, : self._channels]
+            view = cut_view(whole, boxes, self._size, position, mirror, points, self._mirrored)
             views.append(view)
             labels.append(self._labels[objects][view.kept])
             captions += itertools.compress(self._captions[objects], view.kept)

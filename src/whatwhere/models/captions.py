@@ -13,6 +13,7 @@ from whatwhere.data.batches import Batch, Feed
 from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
+from whatwhere.models.adversarial import adam
 from whatwhere.models.family import Commas, Input, Phase, Progress, Update
 from whatwhere.models.header import part_of, read_model
 from whatwhere.nn.gather import whole_batch
@@ -22,6 +23,9 @@ from whatwhere.text.damsm import RegionProjection, WordEncoder, damsm_losses, vo
 from whatwhere.text.encoder import Text, TextEncoder
 from whatwhere.text.pretrained import SentenceEncoder, sentence_size
 from whatwhere.text.vision import DAMSM_BACKBONE, EMBEDDING_BACKBONE, Vision, vision_channels
+
+NO_TEXT = "none"
+"""The `text_encoder` of a model that reads no text, in a family that can do without."""
 
 _SIZES = {"characters": 1024, "damsm": 256}
 _PRETRAINING_WORDS, _TRAINING_WORDS = 15, 12
@@ -44,6 +48,8 @@ class TextSettings(Strict):
     """The share of a budget in minutes or steps that goes to pre-training."""
     text_epochs: int | None = Field(default=None, ge=1)
     text_batch_size: int | None = Field(default=None, ge=2, le=4096)
+    text_learning_rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """The pre-training's, in place of the authors'."""
     vision: str | None = None
     """The frozen image network that captions are matched with: a timm name, a hub repository or a folder."""
     vision_size: int | None = Field(default=None, ge=64, le=512)
@@ -65,7 +71,7 @@ class TextSettings(Strict):
 
     def with_text(self, data: Dataset) -> Dataset:
         """The images that have the kind of text that the encoder reads."""
-        kind = self._kind(data)
+        kind = self.encoder_for(data)
 
         def has_text(sample: Sample) -> bool:
             return sample.text_vectors is not None if kind == "vectors" else bool(sample.scene.captions)
@@ -78,7 +84,7 @@ class TextSettings(Strict):
             )
         return kept
 
-    def _kind(self, data: Dataset) -> str:
+    def encoder_for(self, data: Dataset) -> str:
         if self.text_source is not None:
             return self.text_encoder or str(self._inherited()[0]["text_encoder"])
         only_vectors = not any(s.scene.captions for s in data) and any(s.text_vectors is not None for s in data)
@@ -87,7 +93,7 @@ class TextSettings(Strict):
     def _inherited(self) -> tuple[dict[str, Any], list[str]]:
         assert self.text_source is not None
         header, _ = read_model(self.text_source)
-        if "text_encoder" not in header.config:
+        if header.config.get("text_encoder", NO_TEXT) == NO_TEXT:
             raise WhatwhereError(f"{self.text_source} has no text encoder. Give a model that was trained on captions.")
         inherited = {name: header.config[name] for name in _ENCODER}
         # The backbone may have moved, so another name for it is taken if it has the same shape.
@@ -107,7 +113,7 @@ class TextSettings(Strict):
         if self.text_source is not None:
             chosen, words = self._inherited()
         else:
-            kind = self._kind(data)
+            kind = self.encoder_for(data)
             chosen = self._for_pretraining(kind, data) if kind in _SIZES else {}
             if kind == "vectors":
                 size = data[0].text_vectors.shape[1]  # type: ignore[union-attr]
@@ -199,6 +205,15 @@ class Reader(nn.Module):
             return Text(batch.text_vectors)
         return self._encode([captions[0] for captions in batch.captions], rng, training=False)
 
+    @torch.no_grad()
+    def of_captions(self, captions: Sequence[Sequence[str]]) -> Tensor:
+        """The mean vector of each list of captions, through the frozen encoder. An empty list gives zeros."""
+        assert self.encoder is not None
+        vectors = self.anchor.new_zeros(len(captions), self.size)
+        if rows := [row for row, some in enumerate(captions) if some]:
+            vectors[rows] = self.encoder.eval().averaged([captions[row] for row in rows]).sentence
+        return vectors
+
     def _encode(self, captions: list[str], rng: torch.Generator, training: bool) -> Text:
         assert self.encoder is not None
         if isinstance(self.encoder, WordEncoder):
@@ -216,24 +231,25 @@ class Reader(nn.Module):
         return damsm_losses(whole_batch(regions), whole_batch(whole), text, whole_batch(sources))
 
     def optimizer(self) -> torch.optim.Optimizer:
+        rate = self.settings.text_learning_rate
         if self.projection is None:
             if self.settings.text_loss == "images":
-                return torch.optim.RMSprop(self.parameters(), 7e-4)
-            return torch.optim.Adam(self.parameters(), 2e-4, betas=(0.5, 0.999), fused=True)
+                return torch.optim.RMSprop(self.parameters(), rate or 7e-4)
+            return adam(self.parameters(), rate or 2e-4)
         assert self.encoder is not None
         clipped = list(self.encoder.parameters())
 
         def clip(*_: object) -> None:
             nn.utils.clip_grad_norm_(clipped, 0.25)
 
-        adam = torch.optim.Adam(self.parameters(), 2e-3, betas=(0.5, 0.999), fused=True)
-        adam.register_step_pre_hook(clip)
-        return adam
+        optimizer = adam(self.parameters(), rate or 2e-3)
+        optimizer.register_step_pre_hook(clip)
+        return optimizer
 
     def pretraining(self, flip: bool) -> Phase:
         """Its updates name the optimiser `text`."""
         settings, side = self.settings, self.settings.vision_size or 0
-        feed = Feed((side, side), settings.text_batch_size or 2, flip, zoom=76 / 64, least=2)
+        feed = Feed((side, side), settings.text_batch_size or 2, flip, zoom=76 / 64, least=2, captioned=True)
         return Phase("text", settings.text_share, self._step, self._rate, feed, settings.text_epochs or 0, draws=False)
 
     def _rate(self, progress: Progress) -> float:

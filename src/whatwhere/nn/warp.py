@@ -106,6 +106,13 @@ def crop(
     return crops.view(count, size[0], channels, size[1]).transpose(1, 2)
 
 
+def at_least(boxes: Tensor, side: float) -> Tensor:
+    """Widen boxes about their centres, where they are narrower or lower than `side`."""
+    corner, extent = boxes.chunk(2, dim=1)
+    wide = extent.clamp(min=side)
+    return torch.cat([corner - (wide - extent) / 2, wide], dim=1)
+
+
 def grow(boxes: Tensor, margin: float) -> Tensor:
     """Widen boxes on every side by `margin` times their own width and height."""
     corner, extent = boxes.chunk(2, dim=1)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from whatwhere.models.family import Progress, Update
+from whatwhere.models.adversarial import adam, is_fake, is_real
+from whatwhere.models.family import Update
 from whatwhere.models.op.discriminator import Discriminator
 from whatwhere.models.op.objects import Objects
 from whatwhere.models.op.stages import Drawn, Stages
@@ -16,15 +17,6 @@ from whatwhere.text.encoder import Text
 
 if TYPE_CHECKING:
     from whatwhere.models.op.config import OpConfig
-
-
-def _is_real(logits: Tensor) -> Tensor:
-    """The cross-entropy of calling these real: -log D."""
-    return F.softplus(-logits).mean()
-
-
-def _is_fake(logits: Tensor) -> Tensor:
-    return F.softplus(logits).mean()
 
 
 def _reduced(images: Tensor, side: int) -> Tensor:
@@ -46,12 +38,7 @@ class Game(nn.Module):
     def optimizers(self, stages: Stages) -> dict[str, torch.optim.Optimizer]:
         """Adam treats each weight by itself, so one for all discriminators equals one for each."""
         weights = {"generator": stages.learned(), "discriminator": list(self.parameters())}
-        rate = self.config.learning_rate
-        return {self.prefix + name: torch.optim.Adam(w, rate, (0.5, 0.999), fused=True) for name, w in weights.items()}
-
-    def rate(self, progress: Progress) -> float:
-        every = self.config.halve_every
-        return 0.5 ** int(progress.of_phase * self.config.epochs / every + 1e-9) if every else 1
+        return {self.prefix + name: adam(some, self.config.learning_rate) for name, some in weights.items()}
 
     def step(
         self,
@@ -88,7 +75,7 @@ class Game(nn.Module):
             features = judge(fake, objects, sentence)
             logits = [judge.matches(judge.prepared(features), condition)]
             logits += [] if judge.unconditional is None else [judge.unconditional(features)]
-            terms = [-_is_fake(some) if self.config.minimax else _is_real(some) for some in logits]
+            terms = [-is_fake(some) if self.config.minimax else is_real(some) for some in logits]
             losses[f"generator{suffix}"] = torch.stack(terms).sum()
         if given is not None and drawn.text is not None:
             losses["kl"] = given.kl_weight * drawn.text.kl
@@ -106,14 +93,13 @@ class Game(nn.Module):
     ) -> Tensor:
         """The mean of the terms on real pairs, plus the mean of those on false ones."""
         real, fake = judge.prepared(features).chunk(2)
-        true, false = [_is_real(judge.matches(real, condition))], [_is_fake(judge.matches(fake, condition))]
+        true, false = [is_real(judge.matches(real, condition))], [is_fake(judge.matches(fake, condition))]
         if wrong is not None:
             # A false condition that happens to equal the true one is left out.
             differs = (wrong != condition[: len(wrong)]).any(1)
-            terms = F.softplus(judge.matches(real[: len(wrong)], wrong))
-            false.append((terms * differs).sum() / differs.sum().clamp(min=1))
+            false.append(is_fake(judge.matches(real[: len(wrong)], wrong), differs))
         if judge.unconditional is not None:
             real, fake = judge.unconditional(features).chunk(2)
-            true.append(_is_real(real))
-            false.append(_is_fake(fake))
+            true.append(is_real(real))
+            false.append(is_fake(fake))
         return torch.stack(true).mean() + torch.stack(false).mean()

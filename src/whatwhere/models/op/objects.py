@@ -11,7 +11,7 @@ from whatwhere.data.batches import Layout
 from whatwhere.data.spec import DataSpec
 from whatwhere.nn.blocks import Activation, Block, relu, ups
 from whatwhere.nn.layers import Dense
-from whatwhere.nn.warp import crop, paste, placement
+from whatwhere.nn.warp import at_least, crop, paste, placement
 
 GRID = 16
 """The side of the map on which the first stage places objects."""
@@ -36,10 +36,7 @@ class Objects:
     @classmethod
     def of(cls, layout: Layout, table: Tensor, align_corners: bool) -> Self:
         """A box narrower than a cell of the grid is widened to one, or it could fall between the cells and vanish."""
-        corner, extent = layout.boxes.chunk(2, dim=1)
-        wide = extent.clamp(min=1 / GRID)
-        boxes = torch.cat([corner - (wide - extent) / 2, wide], dim=1)
-        return cls(replace(layout, boxes=boxes), table, align_corners)
+        return cls(replace(layout, boxes=at_least(layout.boxes, 1 / GRID)), table, align_corners)
 
     def __len__(self) -> int:
         return len(self.layout.labels)

@@ -1,6 +1,5 @@
 """How the object-pathway systems are trained: the text encoder and Stage I where they are needed, then the rest."""
 
-import math
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,19 +9,18 @@ from torch import Tensor
 
 from whatwhere.data.batches import Batch, Batches
 from whatwhere.data.spec import DataSpec
+from whatwhere.models.adversarial import halving, start_statistics
 from whatwhere.models.family import Phase, Recipe, Update, trainable
 from whatwhere.models.header import part_of, read_model
 from whatwhere.models.op.game import Game
 from whatwhere.models.op.generator import OpGenerator
 from whatwhere.models.op.objects import Objects
 from whatwhere.models.op.stages import AttentionStages, Drawn, SecondStage, Stages
-from whatwhere.nn.blocks import initialise, with_momentum
+from whatwhere.nn.blocks import initialise
 from whatwhere.text.encoder import Text
 
 if TYPE_CHECKING:
     from whatwhere.models.op.config import OpConfig
-
-_FIRST_IMAGES = 14  # At least this many give batch norm its first statistics.
 
 
 class OpRecipe(Recipe):
@@ -47,12 +45,9 @@ class OpRecipe(Recipe):
             reader.load_given()
         if isinstance(stages, SecondStage) and stages.config.stage_one is not None:
             stages.first.load_state_dict(part_of(read_model(stages.config.stage_one)[1], "stages"))
-        # Running statistics that start at 0 and 1 would keep the pictures blank for the first hundred steps.
         rng = torch.Generator(self.generator.table.device).manual_seed(self.config.seed)
         for _, trained in self._games():
-            for step in range(math.ceil(_FIRST_IMAGES / (self.config.batch_size or 1))):
-                with torch.no_grad(), with_momentum(trained, 1 / (step + 1)):
-                    self._draw(trained, batches.at(step), rng)
+            start_statistics(trained, partial(self._draw, trained, rng=rng), batches, self.config.batch_size or 1)
 
     def _games(self) -> list[tuple[Game, Stages]]:
         stages = self.generator.stages
@@ -68,7 +63,8 @@ class OpRecipe(Recipe):
             if isinstance(last, SecondStage) and stages is not last:
                 name, until = "stage one", sum(phase.until for phase in phases) + last.config.stage_one_share
             step, feed = partial(self._step, game, stages), game.config.feed(self.spec)
-            phases.append(Phase(name, until, step, game.rate, feed, game.config.epochs, draws=stages is last))
+            rate = halving(game.config.epochs, game.config.halve_every)
+            phases.append(Phase(name, until, step, rate, feed, game.config.epochs, draws=stages is last))
         return phases
 
     def optimizers(self) -> dict[str, torch.optim.Optimizer]:
