@@ -8,9 +8,9 @@ import whatwhere
 LAYERS = [
     ["scene", "errors"],
     ["files", "extras"],
-    ["pictures", "scene_files", "data", "nn", "text"],
+    ["pictures", "clips", "motion", "scene_files", "data", "nn", "text"],
     ["models"],
-    ["training", "drawing", "showcase"],
+    ["training", "drawing", "animation", "showcase"],
     ["__init__"],
     ["cli"],
     ["__main__"],

@@ -13,6 +13,7 @@ from PIL import Image
 
 import whatwhere
 from benchmarks.literal import System
+from tests.stand_in import posed_model
 from whatwhere.cli import main
 
 THREE = {"label": "3", "box": [0.1, 0.15, 0.25, 0.31]}
@@ -66,6 +67,95 @@ def test_a_bad_line_is_named_and_nothing_is_written(run):
     assert not Path("out").exists()
 
 
+@pytest.fixture
+def posed(run, monkeypatch):
+    """Like `run`, for the options of `draw` on a model with keypoints and captions."""
+
+    def command(options, labels=("bird", "nest")):
+        monkeypatch.setattr(whatwhere, "load", lambda name: posed_model(labels))
+        return run(f"draw posed -o a.png {options}")
+
+    return command
+
+
+def test_points_and_captions_belong_to_the_object_before_them(posed):
+    first = "--object bird --point beak@0.1,0.2 --caption --point --point='left eye@hidden' --object-caption red"
+    third = "--object=bird@0.5,0.5,0.4,0.4 --object-caption a --point tail@null --seed 1 --point 'beak @ 0.6, 0.7'"
+    assert posed(f"{first} --object nest@0,0,0.2,0.2 {third} --object-caption b")[0] == 0
+    scene = picture("a.png")[1]
+    red, nest, other = scene["objects"]
+    assert (scene["caption"], red["caption"], other["caption"]) == ("--point", "red", ["a", "b"])
+    assert (red["keypoints"]["beak"], red["keypoints"]["left eye"], len(red["box"])) == ([0.1, 0.2], None, 4)
+    assert (other["keypoints"]["beak"], other["keypoints"]["tail"]) == ([0.6, 0.7], None)
+    assert nest.keys() == {"label", "box", "seed"}
+
+
+def test_with_one_label_points_need_no_object(posed):
+    assert posed("--point beak@0.1,0.2 --point tail@0.8,0.7", ["bird"])[0] == 0
+    (bird,) = picture("a.png")[1]["objects"]
+    assert (bird["label"], bird["keypoints"]["tail"], len(bird["keypoints"])) == ("bird", [0.8, 0.7], 3)
+    Path("scene.json").write_text('{"objects": [{}]}')
+    assert "whose they are" in posed("scene.json --point beak@0.1,0.2", ["bird"])[0]
+    assert "no objects" in posed("--caption red", ["bird"])[1].err
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--object bird --point bill@0.1,0.2", "Known: 'beak', 'left eye', 'tail'"),
+        ("--object bird --point beak@16,32", "use 0.25,0.5"),
+        ("--object bird --point beak@nan,0", "finite"),
+        ("--object bird --point beak", "NAME@x,y"),
+        ("--object bird --point 0.1,0.2", "NAME@x,y"),
+        ("--object bird --point beak@0.1,0.2 --point beak@0.3,0.4", "twice"),
+        ("--point beak@0.1,0.2 --object bird", "Put it first"),
+        ("--point beak@0.1,0.2", "whose they are"),
+        ("--object nest", "needs a box"),
+        ("--object brid", "Did you mean 'bird'"),
+    ],
+)
+def test_a_mistake_with_keypoints_gets_one_message(posed, options, words):
+    assert words in posed(options)[0]
+    assert not Path("a.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("caption", "notes"),
+    [("", 1), (" \n", 1), ("小鸟 🐦", 1), ("red " * 20_000, 0)],
+    ids=["empty", "blank", "zh", "long"],
+)
+def test_any_caption_is_drawn_and_each_note_is_shown_once(posed, caption, notes):
+    status, said = posed(f"--caption '{caption}' --object bird --object-caption '{caption}'")
+    assert (status, picture("a.png")[1]["caption"]) == (0, caption)
+    assert [line[:9] for line in said.err.splitlines()] == ["Note: The"] * notes
+
+
+def test_a_broken_character_in_a_caption_is_replaced_and_reported(posed):
+    Path("scene.json").write_text(json.dumps({"objects": [{"label": "bird", "caption": ["red \ud83d"]}]}))
+    status, said = posed("scene.json --caption caf\udce9")  # How a byte that is not UTF-8 arrives.
+    scene = picture("a.png")[1]
+    assert (status, scene["caption"], scene["objects"][0]["caption"]) == (0, "caf\ufffd", ["red \ufffd"])
+    assert said.err.startswith("Note: ")
+
+
+def test_animate(run):
+    keys = [{"objects": [THREE]}, {"objects": [THREE | {"box": [0.6, 0.5, 0.2, 0.4]}]}]
+    Path("keys.json").write_text(json.dumps(keys))
+    Path("keys.jsonl").write_text("\n".join(map(json.dumps, keys)))
+    for name in ("keys.json", "keys.jsonl"):
+        status, said = run(f"animate digits {name} -o {name}.GIF --frames 3 --fps 10 --loop bounce --seed 4")
+        assert (status, said.out) == (0, f"Wrote {name}.GIF (6 frames, seed 4)\n")
+    assert Path("keys.json.GIF").read_bytes() == Path("keys.jsonl.GIF").read_bytes()
+    Path("keys.json").write_text(json.dumps([*keys, {"objects": [{"label": "3"}]}]))
+    assert "keys.json[2]: objects[0].box" in run("animate digits keys.json -o a.gif")[0]
+
+
+def test_info_shows_the_keypoints(run, monkeypatch):
+    facts = whatwhere.info(posed_model())
+    monkeypatch.setattr(whatwhere, "info", lambda name: facts)
+    assert "keypoints   beak, left eye, tail" in run("info posed")[1].out
+
+
 def test_train_then_info_then_draw(run, make_toys):
     awkward = {"disc": "[/b]a@b", "square": "缺陷"}
     data = make_toys(size=(96, 64))
@@ -107,6 +197,11 @@ def test_demo(run):
         ("draw chess --object white-quen@0.1,0.1,0.2,0.3 -o a.png", "Did you mean 'white-queen'"),
         ("draw digits --object 3@8,8,16,20 -o a.png", "use 0.125,0.125,0.25,0.3125"),
         ("draw digits --object 3 -o a.png", "LABEL@x,y,w,h"),
+        ("draw digits --object 3@0.1,0.1,0.2 -o a.png", "Cannot read the object"),
+        ("draw digits --object 3@0.1,0.1,0.2,0.3 --point top@0.1,0.1 -o a.png", "trained without any"),
+        ("draw digits --object 3@0.1,0.1,0.2,0.3 --object-caption thin -o a.png", "without captions on objects"),
+        ("animate digits broken.json -o a.gif", "not valid JSON"),
+        ("animate digits empty -o a.gif", "not a scene file"),
         ("draw digits --caption three -o a.png", "without captions"),
         ("draw digits -o a.jpg", ".png"),
         ("draw digits -o broken.json/a.png", "broken.json"),
@@ -128,7 +223,7 @@ def test_a_mistake_gets_one_message_and_writes_nothing(run, line, words):
     assert sorted(path.name for path in Path().iterdir()) == ["broken.json", "empty"]
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["train", "nowhere", "-o", "run"]])
+@pytest.mark.parametrize("arguments", [["--help"], ["draw", "--help"], ["train", "nowhere", "-o", "run"]])
 def test_help_and_early_errors_do_not_import_torch(arguments, tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "whatwhere", *arguments]
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)

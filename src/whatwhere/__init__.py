@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from whatwhere.animation import animate as animate
     from whatwhere.data.dataset import Dataset as Dataset
     from whatwhere.data.dataset import Sample as Sample
     from whatwhere.data.formats.coco import write_coco as write_coco
@@ -34,6 +35,7 @@ _HOMES = {
     "SceneObject": "scene",
     "UnreadText": "errors",
     "WhatwhereError": "errors",
+    "animate": "animation",
     "demo": "showcase",
     "import_checkpoint": "models.importing",
     "info": "models.describe",

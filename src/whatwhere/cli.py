@@ -3,14 +3,17 @@
 import json
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, cast
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 import whatwhere
 from whatwhere.errors import UnreadText, WhatwhereError
+from whatwhere.scene_files import one_or_all, parse_objects
 
 app = typer.Typer(
     help="Say what goes where, and get that image.",
@@ -30,6 +33,17 @@ Settings = Annotated[
 ]
 NewFolder = Annotated[Path, Option("--out", "-o", help="A new folder.")]
 Count = Annotated[int, Option("--count", "-n", min=1, help="How many images.")]
+DrawingDevice = Annotated[str, Option(metavar="cpu|cuda|mps|auto", help="Where to draw.")]
+
+
+class _ObjectsInOrder(TyperCommand):
+    """Typer gathers each option's values apart. This also keeps those that describe objects in the order typed."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        values, _, order = self.make_parser(ctx).parse_args(list(args))
+        kept = [option for option in order if option.opts[0] in ("--object", "--point", "--object-caption")]
+        ctx.meta["objects"] = [(option.opts[0], values[str(option.name)].pop(0)) for option in kept]
+        return super().parse_args(ctx, args)
 
 
 def _settings(given: list[str] | None) -> dict[str, str]:
@@ -61,8 +75,9 @@ def demo(out: Annotated[Path, Option("--out", "-o", help="The PNG to write.")] =
     print(f"Wrote {out}")
 
 
-@app.command()
+@app.command(cls=_ObjectsInOrder)
 def draw(
+    context: typer.Context,
     model: ModelName,
     out: Annotated[Path, Option("--out", "-o", help="The PNG to write, or a new folder for a .jsonl.")],
     scenes: Annotated[
@@ -71,21 +86,51 @@ def draw(
     objects: Annotated[
         list[str] | None,
         Option(
-            "--object", metavar="LABEL@x,y,w,h", help="An object, in fractions of the image. Later ones are in front."
+            "--object",
+            metavar="LABEL@x,y,w,h",
+            help="An object, in fractions of the image. Later ones are in front. A label with keypoints needs no box.",
         ),
     ] = None,
-    caption: Annotated[str | None, Option(help="The caption, for a model that was trained with them.")] = None,
+    point: Annotated[
+        list[str] | None, Option(metavar="NAME@x,y", help="A keypoint of the --object before it. NAME@hidden hides it.")
+    ] = None,
+    object_caption: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="Describes the --object before it.")
+    ] = None,
+    caption: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="Describes the scene. Several are averaged.")
+    ] = None,
     seed: Annotated[int | None, Option(help="The scene's seed. In a .jsonl it counts up line by line.")] = None,
     off: Annotated[str | None, Option(metavar="object|global", help="Draw with this pathway switched off.")] = None,
-    device: Annotated[str, Option(metavar="cpu|cuda|mps|auto", help="Where to draw.")] = "cpu",
+    device: DrawingDevice = "cpu",
 ) -> None:
     """Draw objects where you ask for them."""
+    added, text = parse_objects(context.meta["objects"]), one_or_all(caption or [])
+
     from whatwhere.drawing import draw_files
-    from whatwhere.models.family import Pathway
 
     loaded = whatwhere.load(model).to(device)
-    drawn = draw_files(loaded, out, scenes, objects or [], caption, seed, cast("Pathway | None", off))
+    drawn = draw_files(loaded, out, scenes, added, text, seed, cast("Any", off))
+    if loaded.keypoints and not (scenes or added):
+        print("Note: The scene has no objects. Add one with --object LABEL.", file=sys.stderr)
     print(f"Wrote {out} " + (f"(seed {drawn[0].seed})" if len(drawn) == 1 else f"({len(drawn):,} pictures)"))
+
+
+@app.command()
+def animate(
+    model: ModelName,
+    scenes: Annotated[Path, Argument(metavar="SCENES", help="The key scenes: a .jsonl (one a line) or a .json list.")],
+    out: Annotated[Path, Option("--out", "-o", help="The .gif or .webp to write.")],
+    frames: Annotated[int, Option(help="From one key scene to the next. With 1, each scene is a frame.")] = 20,
+    fps: Annotated[float, Option(help="Frames a second, up to 50.")] = 20,
+    loop: Annotated[str, Option(metavar="repeat|bounce|once", help="bounce plays it there and back.")] = "repeat",
+    seed: Annotated[int | None, Option(help="Replaces the scenes' seeds.")] = None,
+    device: DrawingDevice = "cpu",
+) -> None:
+    """Move between key scenes with the noise fixed."""
+    loaded = whatwhere.load(model).to(device)
+    drawn = whatwhere.animate(loaded, scenes, out, frames=frames, fps=fps, loop=cast("Any", loop), seed=seed)
+    print(f"Wrote {out} ({len(drawn):,} frames, seed {drawn[0].seed})")
 
 
 @app.command()
@@ -162,7 +207,7 @@ def info(
     model: Annotated[str, Argument(metavar="MODEL|PRESET", help="A bundled model, model file, run folder or preset.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON alone.")] = False,
 ) -> None:
-    """Show a model's labels, size, training data and terms of use."""
+    """Show a model's labels, keypoints, size, training data and terms of use."""
     facts = whatwhere.info(model)
     print(json.dumps(facts) if as_json else "\n".join(f"{name:<12}{text}" for name, text in _readable(facts).items()))
 
@@ -222,14 +267,17 @@ def shapes(
     print(f"Wrote {count:,} images to {out}")
 
 
-def _show_warning(message: Warning | str, category: type[Warning], *place: Any) -> None:
-    print(f"Note: {message}" if category is UnreadText else f"{category.__name__}: {message}", file=sys.stderr)
+def _show_warning(shown: set[str], message: Warning | str, category: type[Warning], *place: Any) -> None:
+    line = f"Note: {message}" if category is UnreadText else f"{category.__name__}: {message}"
+    if line not in shown:
+        shown.add(line)
+        print(line, file=sys.stderr)
 
 
 def main() -> None:
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _show_warning  # type: ignore[assignment]
+        with warnings.catch_warnings(action="always", category=UnreadText):
+            warnings.showwarning = partial(_show_warning, set())
             app(prog_name="whatwhere")
     except WhatwhereError as error:
         sys.exit(f"Error: {error}")

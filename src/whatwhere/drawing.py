@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import new_folder
@@ -9,15 +10,24 @@ from whatwhere.models.family import Pathway
 from whatwhere.models.model import Model
 from whatwhere.pictures import save_png
 from whatwhere.scene import Scene
-from whatwhere.scene_files import parse_object, read_scenes
+from whatwhere.scene_files import read_scenes
+
+
+def _check_added(model: Model, added: Sequence[dict[str, Any]], listed: list[Any]) -> None:
+    """Catch the mistakes whose remedy lies in the command line's shorthand, which `Model` does not know."""
+    for obj in added:
+        if "label" not in obj and (listed or len(model.labels) > 1):
+            raise WhatwhereError("Put --object LABEL before --point or --object-caption, to say whose they are.")
+        if obj.get("label") in model.labels and not obj.get("box") and obj["label"] not in model.header.spec.parts:
+            raise WhatwhereError(f"The object {obj['label']!r} needs a box. Write LABEL@x,y,w,h.")
 
 
 def draw_files(
     model: Model,
     out: Path,
     scenes: Path | None = None,
-    objects: Sequence[str] = (),
-    caption: str | None = None,
+    objects: Sequence[dict[str, Any]] = (),
+    caption: str | list[str] | None = None,
     seed: int | None = None,
     off: Pathway | None = None,
 ) -> list[Scene]:
@@ -26,11 +36,11 @@ def draw_files(
     `objects` are added in front, `caption` replaces the scene's, and `seed` (counting up from scene to scene) its seed.
     Every scene is checked before anything is written.
     """
-    added = [parse_object(text) for text in objects]
     completed = []
     for number, (place, scene) in enumerate(read_scenes(scenes) if scenes else [("", {})]):
         if isinstance(listed := scene.get("objects", []), list):
-            scene["objects"] = listed + added
+            _check_added(model, objects, listed)
+            scene["objects"] = [*listed, *objects]
         if caption is not None:
             scene["caption"] = caption
         if seed is not None:

@@ -1,51 +1,114 @@
 """Scenes from files and from the command line's shorthand."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from whatwhere.errors import WhatwhereError
 
+_HIDDEN = ("hidden", "null")
+_BROKEN = re.compile(r"[\ud800-\udfff]")  # A byte from a terminal that is not UTF-8, or half of an emoji in JSON.
 
-def parse_object(text: str) -> dict[str, Any]:
-    """`LABEL@x,y,w,h`. The label may itself hold an `@`."""
-    label, at, numbers = text.rpartition("@")
+
+def _mended(record: dict[str, Any]) -> dict[str, Any]:
+    """In a caption, what is no character becomes U+FFFD, which can be recorded, and is reported as unread."""
+    if "caption" in record:
+        record["caption"] = json.loads(_BROKEN.sub("\ufffd", json.dumps(record["caption"], ensure_ascii=False)))
+    return record
+
+
+def _numbers(text: str, count: int) -> list[float] | None:
     try:
-        box = [float(number) for number in numbers.split(",")]
+        numbers = [float(number) for number in text.split(",")]
     except ValueError:
-        box = []
-    if not at or len(box) != 4:
+        return None
+    return numbers if len(numbers) == count else None
+
+
+def _parse_object(text: str) -> dict[str, Any]:
+    """`LABEL@x,y,w,h` or `LABEL`. A label may itself hold an `@`, and then ends in another if it has no box."""
+    label, _, numbers = (text if "@" in text else f"{text}@").rpartition("@")
+    box = _numbers(numbers, 4)
+    if numbers and box is None:
         raise WhatwhereError(f"Cannot read the object {text!r}. Write LABEL@x,y,w,h, such as 3@0.1,0.15,0.25,0.31.")
     return {"label": label or None, "box": box}
 
 
-def _parse(text: str, place: str) -> dict[str, Any]:
+def _parse_point(text: str) -> tuple[str, list[float] | None]:
+    name, _, numbers = (part.strip() for part in text.rpartition("@"))
+    point = _numbers(numbers, 2)
+    if not name or (point is None and numbers.lower() not in _HIDDEN):
+        raise WhatwhereError(f"Cannot read the point {text!r}. Write NAME@x,y, such as beak@0.2,0.3, or NAME@hidden.")
+    return name, point
+
+
+def one_or_all(captions: list[str]) -> str | list[str] | None:
+    """The `caption` that an option stands for, which may have been given any number of times."""
+    mended = [_BROKEN.sub("\ufffd", caption) for caption in captions]
+    return mended[0] if len(mended) == 1 else mended or None
+
+
+def parse_objects(options: Iterable[tuple[str, str]]) -> list[dict[str, Any]]:
+    """The objects that `--object`, `--point` and `--object-caption` describe, given in the order that they were typed.
+
+    The last two belong to the `--object` before them. With no `--object` at all, they describe one with no `label` key.
+    """
+    groups: list[tuple[dict[str, Any], dict[str, list[float] | None], list[str]]] = []
+    for option, text in options:
+        if option == "--object":
+            if groups and not groups[0][0]:
+                raise WhatwhereError("--point and --object-caption belong to the --object before them. Put it first.")
+            groups.append((_parse_object(text), {}, []))
+            continue
+        groups = groups or [({}, {}, [])]
+        _, points, captions = groups[-1]
+        if option == "--object-caption":
+            captions.append(text)
+            continue
+        name, point = _parse_point(text)
+        if name in points:
+            raise WhatwhereError(f"One object has the point {name!r} twice. Begin each object with its own --object.")
+        points[name] = point
+    return [obj | {"keypoints": points or None, "caption": one_or_all(captions)} for obj, points, captions in groups]
+
+
+def _parse(text: str, place: str) -> Any:
     try:
-        scene = json.loads(text)
+        return json.loads(text, object_hook=_mended)
     except json.JSONDecodeError as error:
         line = f"line {error.lineno}, " if "\n" in text else ""
         raise WhatwhereError(f"{place} is not valid JSON: {error.msg} ({line}column {error.colno}).") from None
     except (ValueError, RecursionError) as error:
         raise WhatwhereError(f"{place} is not valid JSON: {error}.") from None
-    if not isinstance(scene, dict):
+
+
+def _scene(place: str, value: Any) -> tuple[str, dict[str, Any]]:
+    if not isinstance(value, dict):
         raise WhatwhereError(
             f'{place} is not a scene, which looks like {{"objects": [...]}}. Several go in a .jsonl, one a line.'
         )
-    return scene
+    return place, value
 
 
-def read_scenes(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The one scene of a `.json` file, or those on the lines of a `.jsonl` file, each with its place for messages."""
+def read_scenes(path: Path, lists: bool = False) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The one scene of a `.json` file, or those on the lines of a `.jsonl` file, each with its place for messages.
+
+    With `lists`, a `.json` file may also hold a list of scenes.
+    """
     if path.suffix.lower() not in (".json", ".jsonl"):
-        raise WhatwhereError(f"{path} is not a scene file. Give a .json, a .jsonl, or --object LABEL@x,y,w,h.")
+        other = "" if lists else ", or describe the scene with --object LABEL@x,y,w,h"
+        raise WhatwhereError(f"{path} is not a scene file. Give a .json or a .jsonl{other}.")
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise WhatwhereError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    if path.suffix.lower() == ".json":
-        yield str(path), _parse(text, str(path))
-        return
-    for number, line in enumerate(text.split("\n"), start=1):
-        if line.strip():
-            yield f"{path}:{number}", _parse(line, f"{path}:{number}")
+    if path.suffix.lower() == ".jsonl":
+        for number, line in enumerate(text.split("\n"), start=1):
+            if line.strip():
+                yield _scene(f"{path}:{number}", _parse(line, f"{path}:{number}"))
+    elif isinstance(value := _parse(text, str(path)), list) and lists:
+        yield from (_scene(f"{path}[{number}]", scene) for number, scene in enumerate(value))
+    else:
+        yield _scene(str(path), value)
