@@ -183,6 +183,9 @@ class Reader(nn.Module):
     def inputs(self) -> set[Input]:
         return {"text_vector"} if self.encoder is None else {"caption", "text_vector"}
 
+    def unread(self, caption: str) -> str:
+        return "" if self.encoder is None else self.encoder.unread(caption)
+
     def load_given(self) -> None:
         if self.settings.text_source is not None:
             self.load_state_dict(part_of(read_model(self.settings.text_source)[1], "reader"))

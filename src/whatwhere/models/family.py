@@ -54,6 +54,11 @@ class Config(Strict, ABC):
         """The images and annotations that this model takes from `data`."""
         return data
 
+    def notes(self, data: Dataset, usable: Dataset) -> list[str]:
+        """What the user should know of how `data` became `usable`, a line each."""
+        skipped = len(data) - len(usable)
+        return [f"Images without a caption, which this preset skips: {skipped:,}"] if skipped else []
+
     @property
     def needs_boxes(self) -> bool:
         return True

@@ -32,6 +32,16 @@ def mix(rows: Tensor, weight: Tensor) -> Tensor:
     return F.conv2d(rows.permute(0, 3, 1, 2), weight[:, :, None, None]).permute(0, 2, 3, 1)
 
 
+def tile(vectors: Tensor, side: int) -> Tensor:
+    return vectors[:, None, None].expand(-1, side, side, -1).contiguous().permute(0, 3, 1, 2)
+
+
+def join(*maps: Tensor | None) -> Tensor:
+    """Maps side by side along the channels, in the precision of the first. `None` is a part that is switched off."""
+    first, *rest = (part for part in maps if part is not None)
+    return torch.cat([first, *(part.to(first.dtype) for part in rest)], dim=1) if rest else first
+
+
 class Layer(nn.Module, ABC):
     """A layer whose weights may be stored in any arrangement."""
 
@@ -223,3 +233,97 @@ class UpConv(Layer):
         rows = padded[:, 1:] + padded[:, :-1]
         kernel = (rows[:, :, 1:] + rows[:, :, :-1]).contiguous()
         return F.conv_transpose2d(x, kernel.permute(0, 3, 1, 2), stride=2, padding=1)
+
+
+class Pointwise(Dense):
+    """A dense layer on vectors, or at each place of a map, which is a 1x1 convolution."""
+
+    def assign(self, weight: Tensor) -> None:
+        super().assign(weight.flatten(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim == 2:
+            return mix(x[:, None, None], self.weight).flatten(1)
+        return mix(x.permute(0, 2, 3, 1), self.weight).permute(0, 3, 1, 2)
+
+
+class ToVector(Layer):
+    """A convolution that covers its whole 4x4 map."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(outputs, inputs, 4, 4)
+        self.dense = Pointwise(16 * inputs, outputs)
+
+    def assign(self, weight: Tensor) -> None:
+        self.dense.assign(weight.permute(0, 2, 3, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.dense(x.permute(0, 2, 3, 1).flatten(1))
+
+
+class Transposed(Layer):
+    """A transposed 4x4 convolution: from a vector to a 4x4 map, or at stride 2 from a map to one of twice its size.
+
+    The ordinary convolution that it equals runs over the input spaced out with zeros, so its kernel is mirrored.
+    """
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(outputs, inputs, 4, 4)
+        self.taps = Pointwise(inputs, 16 * outputs)
+        """To row, column, output."""
+
+    def assign(self, weight: Tensor) -> None:
+        self.taps.assign(weight.flip(2, 3).permute(2, 3, 0, 1).flatten(0, 2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs, inputs = self.shape[:2]
+        if x.ndim == 2:
+            return self.taps(x).unflatten(1, (4, 4, outputs)).permute(0, 3, 1, 2)
+        # On CPUs, a matrix product wins where the weights outweigh the map, and for a picture's few channels.
+        if x.is_cpu and (x[:, 0].numel() <= 2 * inputs or 32 * outputs <= inputs):
+            return _Overlap.apply(self.taps(x).permute(0, 2, 3, 1).unflatten(3, (4, 4, outputs))).permute(0, 3, 1, 2)
+        kernel = self.taps.weight.T.contiguous().view(inputs, 4, 4, outputs).permute(0, 3, 1, 2)
+        return F.conv_transpose2d(x, kernel, stride=2, padding=1)
+
+
+def _overlap(taps: Tensor, axis: int) -> Tensor:
+    """Along `axis`, from the four taps of each place (the last axis but one) to two outputs for each place."""
+    out = taps[..., 1:3, :].movedim(-2, axis + 1).clone(memory_format=torch.contiguous_format)
+    even, odd, first, last = (part.movedim(axis, 0) for part in (*out.unbind(axis + 1), *taps[..., ::3, :].unbind(-2)))
+    even[1:] += last[:-1]
+    odd[:-1] += first[1:]
+    return out.flatten(axis, axis + 1)
+
+
+class _Overlap(torch.autograd.Function):
+    """From the 16 taps of each place, (count, height, width, 4, 4, channels), to the map at twice the size."""
+
+    @staticmethod
+    def forward(ctx: Any, taps: Tensor) -> Tensor:
+        return _overlap(_overlap(taps.flatten(4), 1).unflatten(3, (4, -1)), 2)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return F.pad(grad, (0, 0, 1, 1, 1, 1)).unfold(1, 4, 2).unfold(2, 4, 2).permute(0, 1, 2, 4, 5, 3).contiguous()
+
+
+class MaskedConv(Layer):
+    """A convolution over maps that are each the sum of some vectors, each spread over a mask of its own.
+
+    The weights meet each vector once, and not once for each place. The masks' windows then weigh the taps.
+    """
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
+        super().__init__(outputs, inputs, kernel, kernel)
+        self.stride, self.taps = stride, Pointwise(inputs, kernel * kernel * outputs)
+
+    def assign(self, weight: Tensor) -> None:
+        self.taps.assign(weight.permute(2, 3, 0, 1).flatten(0, 2))
+
+    def forward(self, vectors: Tensor, masks: Tensor) -> Tensor:
+        """A map for each vector and its square mask. Being linear, they can be summed afterwards."""
+        outputs, _, kernel, _ = self.shape
+        windows = F.pad(masks, (1, 1, 1, 1)).unfold(1, kernel, self.stride).unfold(2, kernel, self.stride)
+        maps = windows.flatten(3).flatten(1, 2) @ self.taps(vectors).unflatten(1, (kernel * kernel, outputs))
+        return maps.unflatten(1, windows.shape[1:3]).permute(0, 3, 1, 2)

@@ -134,7 +134,7 @@ def train(
         training = _training_split(usable, config)
         if spec is None:
             config, spec = config.fitted(training)
-        if notes := left_out(everything, usable, spec):
+        if notes := left_out(everything, usable, spec, config):
             reporter.say(notes)
 
         held_out = {split: [(s.path.name, s.digest) for s in select(everything, split)] for split in ("val", "test")}

@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from whatwhere.data.dataset import Dataset
 from whatwhere.data.holdout import select
 from whatwhere.data.spec import DataSpec
+from whatwhere.models.family import Config
 
 _PLAIN_EVERY = 0.1  # Where the output is no terminal, a line is printed at each such share of the work.
 
@@ -30,14 +31,13 @@ def summary(data: Dataset) -> str:
     return "\n".join(lines)
 
 
-def left_out(data: Dataset, usable: Dataset, spec: DataSpec) -> str:
+def left_out(data: Dataset, usable: Dataset, spec: DataSpec, config: Config) -> str:
     """What of the data this model does not learn."""
-    lines, labels = [], data.labels
-    if images := len(data) - len(usable):
-        lines.append(f"  Images without a caption, which this preset skips: {images:,}")
+    lines, labels = [f"  {note}" for note in config.notes(data, usable)], data.labels
     if (kept := sum(usable.labels.values())) < sum(labels.values()):
         lines.append(f"  Objects that this preset uses: {kept:,}")
-    if spec.labels and (missing := labels.keys() - spec.labels):
+    # Where a preset gives all objects one label, its own notes say so.
+    if spec.labels and len(usable.labels) > 1 and (missing := labels.keys() - spec.labels):
         lines.append(f"  Labels that no training image has, so they cannot be drawn: {', '.join(sorted(missing))}")
     return "\n".join(lines)
 

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
 
-from whatwhere.models.op.objects import LabelEmbedding, Objects, join
+from whatwhere.models.op.objects import LabelEmbedding, Objects
 from whatwhere.nn.blocks import Block, convs, leaky
-from whatwhere.nn.layers import Logit, TiledConv
+from whatwhere.nn.layers import Logit, TiledConv, join
 
 if TYPE_CHECKING:
     from whatwhere.models.op.config import OpConfig

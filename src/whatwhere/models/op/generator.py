@@ -42,4 +42,4 @@ class OpGenerator(Generator):
         return self.stages(self.objects(request.layout), text, noise, request.off).images[-1]
 
     def unread(self, caption: str) -> str:
-        return "" if self.reader is None or self.reader.encoder is None else self.reader.encoder.unread(caption)
+        return "" if self.reader is None else self.reader.unread(caption)

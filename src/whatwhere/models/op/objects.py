@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from whatwhere.data.batches import Layout
 from whatwhere.data.spec import DataSpec
 from whatwhere.nn.blocks import Activation, Block, relu, ups
-from whatwhere.nn.layers import Dense
+from whatwhere.nn.layers import Dense, tile
 from whatwhere.nn.warp import at_least, crop, paste, placement
 
 GRID = 16
@@ -85,16 +85,6 @@ class Objects:
     def spread(self, vectors: Tensor) -> Tensor:
         """Each object's vector over its box, on the grid."""
         return self.paste_folded(vectors[:, :, None, None], self.table.new_ones(GRID, 1))
-
-
-def tile(vectors: Tensor, side: int) -> Tensor:
-    return vectors[:, None, None].expand(-1, side, side, -1).contiguous().permute(0, 3, 1, 2)
-
-
-def join(*maps: Tensor | None) -> Tensor:
-    """Maps side by side along the channels, in the precision of the first. `None` is a part that is switched off."""
-    first, *rest = (part for part in maps if part is not None)
-    return torch.cat([first, *(part.to(first.dtype) for part in rest)], dim=1) if rest else first
 
 
 class Labels(NamedTuple):

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from whatwhere.models.family import Pathway
-from whatwhere.models.op.objects import GRID, LabelPathway, Objects, join, tile
+from whatwhere.models.op.objects import GRID, LabelPathway, Objects
 from whatwhere.nn.blocks import Block, Residual, before, convs, glu, leaky, linear, relu, ups
-from whatwhere.nn.layers import Dense, OutputConv
+from whatwhere.nn.layers import Dense, OutputConv, join, tile
 from whatwhere.text.encoder import Text
 
 if TYPE_CHECKING:
