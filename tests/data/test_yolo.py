@@ -156,8 +156,8 @@ def test_captions_and_tables_are_not_label_files(files):
     files.images("a.png")
     files.text("a.txt", "2 cats on a mat")
     files.text("bounding_boxes.txt", "1 60.0 27.0 325.0 304.0")
-    with pytest.raises(WhatwhereError, match="holds no annotations"):
-        files.read()
+    (sample,) = files.read()
+    assert (sample.scene.objects, sample.scene.captions) == ([], ["2 cats on a mat"])
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,13 @@
 """From boxes as they are written to a scene's objects: in fractions of the upright image, clipped and checked."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from whatwhere.data.augment import LEAST_VISIBLE
 from whatwhere.data.dataset import Problem
-from whatwhere.data.images import ImageInfo
-from whatwhere.data.records import Points, Record
+from whatwhere.data.images import Crop, ImageInfo
+from whatwhere.data.records import Corners, Points, Record
 from whatwhere.errors import WhatwhereError
 from whatwhere.scene import MAX_OBJECTS
 
@@ -23,6 +24,7 @@ class Labelled(NamedTuple):
     """x, y, width, height, as in a scene."""
     points: Points = ()
     """Nothing, unless at least one is visible."""
+    captions: tuple[str, ...] = ()
 
 
 def refuse_fractions(records: Iterable[Record]) -> None:
@@ -61,8 +63,7 @@ def clean_boxes(record: Record, image: ImageInfo, problems: list[Problem]) -> li
     for raw in record.boxes or ():
         (x0, y0), (x1, y1) = placed(*raw.corners[:2]), placed(*raw.corners[2:])
         (left, across), (top, down) = _span(x0, x1), _span(y0, y1)
-        points = tuple((name, point and _inside(*placed(*point))) for name, point in raw.points)
-        found = Labelled(raw.label.strip(), (left, top, across, down), points if any(p for _, p in points) else ())
+        found = Labelled(raw.label.strip(), (left, top, across, down), _moved(raw.points, placed), raw.captions)
         if not math.isfinite(x0 + y0 + x1 + y1):
             fault = "box without four finite numbers"
         elif abs(x1 - x0) < _LEAST or abs(y1 - y0) < _LEAST:
@@ -80,8 +81,30 @@ def clean_boxes(record: Record, image: ImageInfo, problems: list[Problem]) -> li
     return list(kept)
 
 
-def _inside(x: float, y: float) -> tuple[float, float] | None:
-    return (x, y) if 0 <= x <= 1 and 0 <= y <= 1 else None
+def cropped(objects: list[Labelled], corners: Corners, size: tuple[int, int]) -> tuple[list[Labelled], Crop | None]:
+    """The objects as seen in a part of the image, and that part. An image is left whole if none would be seen."""
+    left, top, right, bottom = (round(min(max(value, 0), side)) for value, side in zip(corners, size * 2, strict=True))
+    if right <= left or bottom <= top or (right - left, bottom - top) == size:
+        return objects, None
+
+    def placed(x: float, y: float) -> tuple[float, float]:
+        return (x * size[0] - left) / (right - left), (y * size[1] - top) / (bottom - top)
+
+    seen = []
+    for found in objects:
+        x, y, width, height = found.box
+        (x0, y0), (x1, y1) = placed(x, y), placed(x + width, y + height)
+        (x, width), (y, height) = _span(x0, x1), _span(y0, y1)
+        if width > 0 and width * height >= LEAST_VISIBLE * min(x1 - x0, 1) * min(y1 - y0, 1):
+            seen.append(found._replace(box=(x, y, width, height), points=_moved(found.points, placed)))
+    return (seen, (left, top, right, bottom)) if seen else (objects, None)
+
+
+def _moved(points: Points, placed: Callable[[float, float], tuple[float, float]]) -> Points:
+    """Those that end up outside the image are hidden."""
+    places = ((name, point and placed(*point)) for name, point in points)
+    moved = tuple((name, at if at and 0 <= at[0] <= 1 and 0 <= at[1] <= 1 else None) for name, at in places)
+    return moved if any(at for _, at in moved) else ()
 
 
 def _span(a: float, b: float) -> tuple[float, float]:

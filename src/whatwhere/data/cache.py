@@ -56,7 +56,9 @@ class ImageCache:
     def _decode(self, start: int) -> list[bytes]:
         chunk = zip(self._data[start : start + _CHUNK], self._sizes[start : start + _CHUNK], strict=True)
         return [
-            load_image(sample.path, self._channels == 1, size).resize(size, Image.Resampling.LANCZOS).tobytes()
+            load_image(sample.path, self._channels == 1, size, sample.crop)
+            .resize(size, Image.Resampling.LANCZOS)
+            .tobytes()
             for sample, size in chunk
         ]
 

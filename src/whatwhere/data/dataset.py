@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from whatwhere.data.images import load_image
+from whatwhere.data.images import Crop, load_image
 from whatwhere.scene import Scene
 
 Split = Literal["train", "val", "test"]
@@ -53,10 +53,10 @@ class Sample:
     split: Split | None
     """The user's split, or `None` where the data names none."""
     size: tuple[int, int]
-    """Width and height of the upright image."""
+    """Width and height of the upright image, after any `crop`."""
     grey: bool
     digest: str
-    """The first 16 hex digits of the SHA-256 of the image file."""
+    """The first 16 hex digits of the SHA-256 of the image file, then `@` and the `crop` if there is one."""
     attributes: AttributeGroups = field(default=(), repr=False)
     """The data set's attribute groups, which all its samples share. `Dataset.attributes` is the form to use."""
     text_vectors: NDArray[np.float32] | None = field(default=None, compare=False, repr=False)
@@ -67,11 +67,18 @@ class Sample:
     """What all the data set's labels are kinds of, where its format says so: CUB's species are each a `bird`."""
     root: Path | None = field(default=None, compare=False, repr=False)
     """The folder of the data set that it was read from."""
+    crop: Crop | None = field(default=None, repr=False)
+    """The part of the file that is the sample. The scene, `size` and `image` are all of that part."""
+
+    @property
+    def file_digest(self) -> str:
+        """The same for every crop of a file."""
+        return self.digest.partition("@")[0]
 
     @property
     def image(self) -> Image.Image:
         """The pixels: upright, 8-bit, in mode `L` if `grey` and else `RGB`."""
-        return load_image(self.path, self.grey)
+        return load_image(self.path, self.grey, crop=self.crop)
 
 
 @dataclass(frozen=True, slots=True)

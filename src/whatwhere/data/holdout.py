@@ -29,14 +29,14 @@ def _pictures(data: Dataset, telling: Callable[[str], bool] = bool) -> list[Pict
     by_stem = defaultdict(list)
     for sample in data:
         by_stem[fold(sample.path.stem)].append(sample)
-    copies = {sample.digest: {sample.digest} for sample in data}
+    copies = {sample.file_digest: {sample.file_digest} for sample in data}
     for stem, namesakes in by_stem.items():
         if len({sample.root for sample in namesakes}) > 1 and telling(stem):
-            united = set[str]().union(*(copies[sample.digest] for sample in namesakes))
+            united = set[str]().union(*(copies[sample.file_digest] for sample in namesakes))
             copies |= dict.fromkeys(united, united)
     pictures = defaultdict(list)
     for index, sample in enumerate(data):
-        digests = sorted(copies[sample.digest])
+        digests = sorted(copies[sample.file_digest])
         # The least of several digests would come early, and such pictures would be held out more than their share.
         key = digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
         pictures[key].append(index)

@@ -32,6 +32,10 @@ _TO_UPRIGHT = {
 }
 
 
+Crop = tuple[int, int, int, int]
+"""The left, top, right and bottom of a part of the upright image, in pixels."""
+
+
 class ImageInfo(NamedTuple):
     """What is known of an image file that decodes."""
 
@@ -43,14 +47,16 @@ class ImageInfo(NamedTuple):
     digest: str
 
 
-def load_image(path: Path, grey: bool, at_least: tuple[int, int] | None = None) -> Image.Image:
+def load_image(
+    path: Path, grey: bool, at_least: tuple[int, int] | None = None, crop: Crop | None = None
+) -> Image.Image:
     """Decode an image: upright, 8-bit, `L` or `RGB`, on white where it is transparent.
 
     With `at_least`, an upright width and height, a large JPEG may come back reduced, but never below that size.
     """
     try:
         with Image.open(path, formats=_DECODERS) as image:
-            if at_least and isinstance(image, JpegImageFile):
+            if at_least and not crop and isinstance(image, JpegImageFile):
                 image.draft(None, at_least[::-1] if _orientation(image) >= 5 else at_least)
             image.load()
             turn = _TO_UPRIGHT.get(_orientation(image))  # Pillow turns a TIFF itself on loading, and drops its tag.
@@ -58,7 +64,8 @@ def load_image(path: Path, grey: bool, at_least: tuple[int, int] | None = None) 
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         raise WhatwhereError(f"{path} cannot be read as an image: {_cause(error)}. Replace or remove it.") from error
     plain.info = {}  # A leftover orientation or colour profile would be applied again to a saved copy.
-    return plain if turn is None else plain.transpose(turn)
+    upright = plain if turn is None else plain.transpose(turn)
+    return upright.crop(crop) if crop else upright
 
 
 def inspect_images(paths: Sequence[Path]) -> list[ImageInfo | str]:

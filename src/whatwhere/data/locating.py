@@ -31,16 +31,14 @@ def locate(path: Path) -> tuple[Folder, dict[Path, Entry]]:
         matches = [_match(folder, record) for record in records]
         if any(matches) or not (records or folder.problems):
             break
-    annotated = {match.image for match in matches if match}
-    for record in caption_files.read(folder):
-        # Captions add to other annotations. Only where there are none do they bring images of their own.
-        if (match := _match(folder, record)) and (match.image in annotated or not (annotated or folder.chosen)):
-            records.append(record)
-            matches.append(match)
+    captions = [(_match(folder, record), record) for record in caption_files.read(folder)]
+    if not records and not folder.chosen:  # Only where nothing else is annotated do captions bring their own images.
+        matches, records, captions = [match for match, _ in captions], [record for _, record in captions], []
     if all(record.boxes is None and not record.captions for record in records):
         cause = f" {folder.problems[0]}." if folder.problems else ""
         raise WhatwhereError(f"{path} holds no annotations that can be read.{cause} Give {SUPPORTED}.")
     refuse_fractions(records)
+    annotated = {match.image for match in matches if match}
     for record in split_lists.read(folder):
         match = _match(folder, record)
         if not folder.chosen or (match and match.image in annotated):
@@ -51,9 +49,13 @@ def locate(path: Path) -> tuple[Folder, dict[Path, Entry]]:
     for match, record in zip(matches, records, strict=True):
         if match:
             found[match.image].append((match, record))
-    _report_missing(folder, [record for match, record in zip(matches, records, strict=True) if not match])
+    pairs = [*zip(matches, records, strict=True), *(() if folder.chosen else captions)]
+    _report_missing(folder, [record for match, record in pairs if not match])
     if not folder.chosen:
         _add_backgrounds(folder, found)
+    for match, record in captions:
+        if match and match.image in found:
+            found[match.image].append((match, record))
     entries = {folder.path(image): _entry(folder, image, found[image]) for image in folder.images if image in found}
     # The root's own name counts, as with `data/valid`, unless the data under it is split.
     if len({entry.split for entry in entries.values()}) == 1 and (named := split_named(folder.root.name)):
@@ -95,7 +97,7 @@ def _add_backgrounds(folder: Folder, found: dict[Parts, list[tuple[Match, Record
     if len(found) == len(folder.images):
         return
     used = {image[:-1] for image in found}
-    homes = {_home(image) for image, pairs in found.items() if _has_own_file([record for _, record in pairs])}
+    homes = {_home(image) for image, pairs in found.items() if any(record.own_file for _, record in pairs)}
     for image in folder.images:
         if image in found:
             continue
@@ -103,11 +105,6 @@ def _add_backgrounds(folder: Folder, found: dict[Parts, list[tuple[Match, Record
             found[image] = []
         elif image[:-1] in used:
             folder.problems.append(Problem("image that no annotation file lists", folder.path(image)))
-
-
-def _has_own_file(records: list[Record]) -> bool:
-    """Whether an image's boxes, or its captions if it has no boxes, are in a file for that image alone."""
-    return any(record.own_file for record in [record for record in records if record.boxes is not None] or records)
 
 
 def _home(image: Parts) -> Parts:

@@ -7,18 +7,17 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from whatwhere.data.boxes import Labelled, clean_boxes
+from whatwhere.data.boxes import cropped
 from whatwhere.data.dataset import Dataset, Problem, Sample, attribute_values, unite_groups
 from whatwhere.data.folder import malformed
 from whatwhere.data.formats import SUPPORTED
 from whatwhere.data.images import ImageInfo, inspect_images
 from whatwhere.data.locating import Entry, locate
+from whatwhere.data.merging import merged_objects
 from whatwhere.data.records import Record
 from whatwhere.data.splits import strictest
 from whatwhere.errors import WhatwhereError
 from whatwhere.scene import Scene, explain
-
-_AGREE = 0.01  # Copies of a box agree within this fraction of the image, as formats round in different ways.
 
 
 def read_dataset(*paths: str | Path) -> Dataset:
@@ -73,32 +72,40 @@ def _samples(entries: dict[Path, Entry], problems: list[Problem]) -> list[Sample
     for (path, entry), image in zip(entries.items(), images, strict=True):
         if isinstance(image, str):
             problems.append(Problem("unreadable image", path, image))
-            continue
-        objects = [
-            {"label": label, "box": box, "keypoints": dict(points) or None}
-            for label, box, points in _objects(path, entry.records, image, problems)
-        ]
-        try:
-            scene = Scene.model_validate({"objects": objects, "caption": _captions(entry.records) or None})
-        except ValidationError as error:
-            raise malformed(entry.records[0].source, f"does not describe {path.name}: {explain(error)}") from error
-        vectors = next((record.text_vectors for record in entry.records if record.text_vectors is not None), None)
-        samples.append(
-            Sample(
-                path,
-                scene,
-                entry.split,
-                image.size,
-                grey,
-                image.digest,
-                text_vectors=vectors,
-                mirrored=next((record.mirrored for record in entry.records if record.mirrored), ()),
-                kind=next((record.kind for record in entry.records if record.kind), ""),
-                root=entry.root,
-            )
-        )
+        else:
+            samples.append(_sample(path, entry, image, grey, problems))
     _refuse_mixed_vectors(samples)
     return _with_attributes(samples, [record for entry in entries.values() for record in entry.records], problems)
+
+
+def _sample(path: Path, entry: Entry, image: ImageInfo, grey: bool, problems: list[Problem]) -> Sample:
+    records = entry.records
+    found, size, digest, crop = merged_objects(path, records, image, problems), image.size, image.digest, None
+    if corners := next((record.crop for record in records if record.boxes is not None), None):
+        found, crop = cropped(found, corners, size)
+    if crop:
+        size, digest = (crop[2] - crop[0], crop[3] - crop[1]), f"{digest}@{','.join(map(str, crop))}"
+    objects = [
+        {"label": label, "box": box, "keypoints": dict(points) or None, "caption": list(captions) or None}
+        for label, box, points, captions in found
+    ]
+    try:
+        scene = Scene.model_validate({"objects": objects, "caption": _captions(records) or None})
+    except ValidationError as error:
+        raise malformed(records[0].source, f"does not describe {path.name}: {explain(error)}") from error
+    return Sample(
+        path,
+        scene,
+        entry.split,
+        size,
+        grey,
+        digest,
+        text_vectors=next((record.text_vectors for record in records if record.text_vectors is not None), None),
+        mirrored=next((record.mirrored for record in records if record.mirrored), ()),
+        kind=next((record.kind for record in records if record.kind), ""),
+        root=entry.root,
+        crop=crop,
+    )
 
 
 def _refuse_mixed_vectors(samples: list[Sample]) -> None:
@@ -121,32 +128,6 @@ def _with_attributes(samples: list[Sample], records: list[Record], problems: lis
         return [replace(sample, attributes=groups) for sample in samples]
     problems.append(Problem("attribute groups not used", declaring[0].source, cause))
     return samples
-
-
-def _objects(path: Path, records: list[Record], image: ImageInfo, problems: list[Problem]) -> list[Labelled]:
-    """One image's objects, from the best of the records that give boxes."""
-    copies = [record for record in records if record.boxes is not None]
-    if not copies:
-        return []
-    best, *others = sorted(copies, key=lambda record: record.partial)
-    objects = clean_boxes(best, image, problems)
-    for other in others:
-        theirs = clean_boxes(other, image, [])
-        if other.partial and not best.partial:
-            labels = {found.label for found in objects}
-            objects += [found for found in theirs if found.label not in labels]
-        elif not _agree(objects, theirs):
-            if not objects:
-                best, other, objects = other, best, theirs
-            problems.append(Problem("annotations disagree", path, f"used {best.source}, not {other.source}"))
-    return objects
-
-
-def _agree(ours: list[Labelled], theirs: list[Labelled]) -> bool:
-    def same(a: Labelled, b: Labelled) -> bool:
-        return a.label == b.label and all(abs(p - q) <= _AGREE for p, q in zip(a.box, b.box, strict=True))
-
-    return len(ours) == len(theirs) and all(any(same(a, b) for b in theirs) for a in ours)
 
 
 def _captions(records: list[Record]) -> list[str]:

@@ -36,6 +36,7 @@ class RawBox(NamedTuple):
     """Where it is in a file that has no useful lines, such as `annotation 12`."""
     points: Points = ()
     """In the same units as the corners."""
+    captions: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)
@@ -63,6 +64,8 @@ class Record:
     mirrored: tuple[tuple[str, str], ...] = ()
     kind: str = ""
     """This and `mirrored` are as in `Sample`."""
+    crop: Corners | None = None
+    """The part of the upright image that is the sample, in pixels. It may reach past the edges."""
     text_vectors: NDArray[np.float32] | None = None
     nearby: bool = False
     """Whether the image lies with the file, so that a namesake in a data set next to it is another picture."""

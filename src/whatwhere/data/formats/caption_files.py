@@ -1,26 +1,39 @@
 """A text file for each image, with one caption a line."""
 
+import math
 from collections.abc import Iterator
 
+from whatwhere.data.dataset import Problem
 from whatwhere.data.folder import IMAGE_FOLDERS, Folder, fold, read_text
 from whatwhere.data.formats.yolo import label_files
-from whatwhere.data.records import Record
+from whatwhere.data.records import Record, number
 
 _CAPTION_FOLDERS = {"text_c10", "text", "captions"}
 
 
 def read(folder: Folder) -> Iterator[Record]:
     """A record for each text file that lies beside its image, or in a folder such as `text_c10`."""
-    paths = [path for path in folder.files(".txt", ".caption") if folder.has_image(path.stem)]
-    labels = {path for texts in label_files(folder, paths).values() for path in texts}
-    for path in paths:
-        if path in labels:
-            continue
+    names = {}
+    for path in folder.files(".txt", ".caption"):
         folders = folder.folders_of(path)
-        if not folder.has_image(path.stem, folders):
-            if _CAPTION_FOLDERS.isdisjoint(map(fold, folders)):
-                continue
-            folders = tuple(IMAGE_FOLDERS[0] if fold(name) in _CAPTION_FOLDERS else name for name in folders)
+        if folder.has_image(path.stem, folders):
+            names[path] = "/".join([*folders, path.stem])
+        elif not _CAPTION_FOLDERS.isdisjoint(map(fold, folders)):
+            moved = (IMAGE_FOLDERS[0] if fold(name) in _CAPTION_FOLDERS else name for name in folders)
+            names[path] = "/".join([*moved, path.stem])
+    labels = label_files(folder, [path for path in names if path.suffix.lower() == ".txt"])
+    for path, name in names.items():
+        if path in labels.get(path.parent, ()):
+            continue
         # Some of CUB's captions have replacement characters where their spaces were.
-        lines = (" ".join(line.replace("\ufffd", " ").split()) for line in read_text(path).split("\n"))
-        yield Record(path, ("/".join([*folders, path.stem]),), captions=list(filter(None, lines)), own_file=True)
+        lines = [words for line in read_text(path).split("\n") if (words := line.replace("\ufffd", " ").split())]
+        if lines and all(map(_is_box, lines)):
+            folder.problems.append(Problem("text file that is neither captions nor YOLO labels", path))
+        else:
+            yield Record(path, (name,), captions=[" ".join(words) for words in lines], own_file=True)
+
+
+def _is_box(words: list[str]) -> bool:
+    """Whether a line is a row of some other format, such as `dog 10 20 30 40`."""
+    fields = " ".join(words).replace(",", " ").split()
+    return sum(not math.isnan(number(field)) for field in fields) >= max(4, len(fields) / 2)

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from whatwhere.data.dataset import AttributeGroups, Problem, attribute_values
 from whatwhere.data.folder import Folder, malformed
+from whatwhere.data.formats.poses import corners_of_joints, least_visible, numbered, points_of
 from whatwhere.data.records import Corners, RawBox, Record, corners_around, corners_of_xywh, number
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import new_folder
@@ -18,6 +20,7 @@ from whatwhere.scene import Name, Scene, suggest
 
 _SECTIONS = {"images", "annotations", "categories"}
 _GROUPS = TypeAdapter(dict[Name, list[Name]], config=ConfigDict(coerce_numbers_to_str=True))
+_PARTS = TypeAdapter(list[Name], config=ConfigDict(coerce_numbers_to_str=True))
 
 
 def recognises(document: Any) -> bool:
@@ -34,7 +37,10 @@ def records(folder: Folder, path: Path, document: dict[str, Any]) -> Iterator[Re
     categories = _by_id(path, document, "categories", "name")
     boxes: dict[str, list[RawBox]] = defaultdict(list)
     captions: dict[str, list[str]] = defaultdict(list)
-    for index, annotation in enumerate(_section(path, document, "annotations")):
+    annotations = _section(path, document, "annotations")
+    parts = {key: _part_names(path, category) for key, category in categories.items()}
+    least = least_visible(number(flag) for annotation in annotations for flag in _keypoints(annotation)[2::3])
+    for index, annotation in enumerate(annotations):
         image_id, category_id = _id(annotation.get("image_id")), _id(annotation.get("category_id"))
         place = f"annotation {annotation['id']}" if "id" in annotation else f"annotations[{index}]"
         if image_id not in images:
@@ -45,9 +51,18 @@ def records(folder: Folder, path: Path, document: dict[str, Any]) -> Iterator[Re
             problems.append(Problem("unknown class", path, f"{place}, category id {category_id}"))
         elif number(annotation.get("iscrowd")) != 1:
             place = f"{place}, {images[image_id]['file_name']}"
-            boxes[image_id].append(RawBox(str(categories[category_id]["name"]), _corners(annotation), None, place))
+            values = [number(value) for value in _keypoints(annotation)]
+            names = parts[category_id] or numbered(len(values) // 3)
+            if values and len(values) != 3 * len(names):
+                detail = f"{place}: {len(values)} numbers, not {len(names)} x 3"
+                problems.append(Problem("wrong number of keypoints", path, detail))
+                values = []
+            joints = [values[start : start + 3] for start in range(0, len(values), 3)]
+            label, points = str(categories[category_id]["name"]), points_of(names, joints, least)
+            boxes[image_id].append(RawBox(label, _corners(annotation, joints), None, place, points, _own(annotation)))
     has_boxes = "annotations" in document and bool(categories or not captions)
-    partial = any(category.get("keypoints") for category in categories.values())
+    used = {_id(annotation.get("category_id")) for annotation in annotations} & parts.keys()
+    partial = any(parts.values()) and all(parts[key] for key in used)
     attributes = _attributes(path, document)
     for image_id, image in images.items():
         yield Record(
@@ -94,8 +109,30 @@ def _id(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _corners(annotation: dict[str, Any]) -> Corners:
+def _part_names(path: Path, category: dict[str, Any]) -> list[str]:
+    with suppress(ValidationError):
+        names = _PARTS.validate_python(category.get("keypoints") or [])
+        if len(set(names)) == len(names):
+            return names
+    raise malformed(path, f"needs the 'keypoints' of {category['name']!r} to list a different name for each")
+
+
+def _keypoints(annotation: dict[str, Any]) -> list[Any]:
+    values = annotation.get("keypoints")
+    return values if isinstance(values, list) and number(annotation.get("num_keypoints")) != 0 else []
+
+
+def _own(annotation: dict[str, Any]) -> tuple[str, ...]:
+    """The captions of one object."""
+    given = annotation.get("caption")
+    texts = given if isinstance(given, list) else [given]
+    return tuple(text.strip() for text in texts if isinstance(text, str) and text.strip())
+
+
+def _corners(annotation: dict[str, Any], joints: list[list[float]]) -> Corners:
     bbox, polygons = annotation.get("bbox"), annotation.get("segmentation")
+    if not bbox and not polygons:
+        return corners_of_joints(joints)
     if not bbox and isinstance(polygons, list) and all(isinstance(polygon, list) for polygon in polygons):
         return corners_around([number(value) for polygon in polygons for value in polygon])
     return corners_of_xywh(bbox)

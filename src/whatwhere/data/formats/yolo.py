@@ -8,6 +8,7 @@ from pathlib import Path
 from whatwhere.data.dataset import Problem
 from whatwhere.data.folder import Folder, read_text
 from whatwhere.data.formats.yolo_config import NAME_LISTS, config_for, name_lists, read_configs, split_records
+from whatwhere.data.formats.yolo_poses import Poses, Skeleton
 from whatwhere.data.formats.yolo_rows import Row, corners_of, guess_reading
 from whatwhere.data.records import RawBox, Record, number
 from whatwhere.data.splits import split_named
@@ -34,17 +35,28 @@ def read(folder: Folder) -> Iterator[Record]:
     # Long rows are judged all together: the few in one folder may fit either reading by chance.
     unstated = [files for parent, files in by_folder.items() if not settings[parent].reading]
     guess = guess_reading([row for files in unstated for rows in files.values() for row in rows])
+    posed: dict[Skeleton, list[Row]] = defaultdict(list)
+    for parent, files in by_folder.items():
+        if (settings[parent].reading or guess) == "pose":
+            posed[settings[parent].skeleton] += [row for rows in files.values() for row in rows]
+    poses = {skeleton: Poses(skeleton, rows) for skeleton, rows in posed.items()}
     for parent, files in by_folder.items():
         config = settings[parent]
         for path, rows in files.items():
-            boxes = []
-            for row in rows:
-                corners = corners_of(row, config.reading or guess)
-                if config.names and row.class_id not in config.names:
-                    folder.problems.append(Problem("unknown class", path, f"class {row.class_id}", row.line))
-                else:
-                    boxes.append(RawBox(config.names.get(row.class_id, str(row.class_id)), corners, row.line))
-            yield Record(path, (_image_name(folder, path),), boxes, fractions=True, own_file=True)
+            yield _record(folder, path, rows, config.names, poses.get(config.skeleton))
+
+
+def _record(folder: Folder, path: Path, rows: list[Row], names: dict[int, str], poses: Poses | None) -> Record:
+    boxes = []
+    for row in rows:
+        corners, label = corners_of(row, "pose" if poses else "polygon"), names.get(row.class_id)
+        if names and label is None:
+            folder.problems.append(Problem("unknown class", path, f"class {row.class_id}", row.line))
+        else:
+            points = poses.points(row, label, folder.problems) if poses else ()
+            boxes.append(RawBox(str(row.class_id) if label is None else label, corners, row.line, points=points))
+    mirrored = poses.mirrored([box.points for box in boxes]) if poses else ()
+    return Record(path, (_image_name(folder, path),), boxes, fractions=True, own_file=True, mirrored=mirrored)
 
 
 def _image_name(folder: Folder, path: Path) -> str:

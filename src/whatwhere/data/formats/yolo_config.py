@@ -1,7 +1,7 @@
 """What stands beside YOLO's label files: `data.yaml`, and lists of class names."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import yaml
 from whatwhere.data.dataset import Problem, Split
 from whatwhere.data.folder import Folder, Parts, fold, malformed, parts_of, read_text, shared_start
 from whatwhere.data.formats.split_lists import listed
+from whatwhere.data.formats.yolo_poses import UNSTATED, Skeleton, read_skeleton
 from whatwhere.data.formats.yolo_rows import Reading
 from whatwhere.data.records import Record, number
 from whatwhere.data.splits import split_named, split_of_folders
@@ -18,6 +19,7 @@ from whatwhere.errors import WhatwhereError
 NAME_LISTS = ("classes.txt", "_darknet.labels", "labels.txt")
 """Files of one class name a line, besides `*.names`."""
 
+_NULLS = ("null", "~")
 _READINGS: dict[str, Reading] = {"segment": "polygon", "obb": "polygon", "pose": "pose"}
 
 
@@ -34,6 +36,7 @@ class Config:
     base: str = ""
     """The folder that those are relative to."""
     above_images: bool = False
+    skeleton: Skeleton = UNSTATED
 
 
 def read_configs(folder: Folder) -> Iterator[Config]:
@@ -62,11 +65,12 @@ def read_configs(folder: Folder) -> Iterator[Config]:
             near = folder.folders_of(path)
             above_images = not folder.chosen and any(image[: len(near)] == near for image in folder.images)
             names = _names(path, document.get("names"))
-            yield Config(path, names, reading, splits, _text(document.get("path")), above_images)
+            skeleton = read_skeleton(path, {key: value for key, value in document.items() if value not in _NULLS})
+            yield Config(path, names, reading, splits, _text(document.get("path")), above_images, skeleton)
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) and value not in ("null", "~") else ""
+    return value if isinstance(value, str) and value not in _NULLS else ""
 
 
 def _names(path: Path, names: Any) -> dict[int, str]:
@@ -93,7 +97,7 @@ def config_for(labels: Path, configs: list[Config], lists: list[Path]) -> Config
         return config
     lines = {path: filter(None, map(str.strip, read_text(path).splitlines())) for path in _nearest(labels, lists)}
     names = _agreed([Config(path, dict(enumerate(found))) for path, found in lines.items()]).names
-    return Config(config.path, names, config.reading)
+    return replace(config, names=names)
 
 
 def _nearest(labels: Path, paths: list[Path]) -> list[Path]:

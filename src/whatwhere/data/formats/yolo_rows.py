@@ -10,7 +10,7 @@ from whatwhere.errors import WhatwhereError
 
 Reading = Literal["polygon", "pose"]
 
-_BOX = 5  # The most numbers that a plain box has: four and a confidence.
+BOX = 5  # The most numbers that a plain box has: four and a confidence.
 _ROUNDING = 1e-3
 _MOSTLY = 0.9  # Annotators put a few keypoints just outside the box.
 
@@ -26,13 +26,13 @@ class Row(NamedTuple):
 
 def guess_reading(rows: Sequence[Row]) -> Reading:
     """What a data set's long rows are, where nothing states it. If they could be either, stop and ask."""
-    long = [row for row in rows if len(row.values) > _BOX]
+    long = [row for row in rows if len(row.values) > BOX]
     if not long:
         return "polygon"
     values = [row.values for row in long]
-    if any(_has_flags(row) and 2 in row[6::3] for row in values):  # No corner of a polygon lies at 2.
+    if any(has_flags(row) and 2 in row[6::3] for row in values):  # No corner of a polygon lies at 2.
         return "pose"
-    flagged = all(_has_flags(row) for row in values)
+    flagged = all(has_flags(row) for row in values)
     steps = [step for step in (3, 2) if (flagged and step == 3) or _points_in_boxes(values, step)]
     if not steps:
         return "polygon"
@@ -45,7 +45,7 @@ def guess_reading(rows: Sequence[Row]) -> Reading:
     )
 
 
-def _has_flags(values: Sequence[float]) -> bool:
+def has_flags(values: Sequence[float]) -> bool:
     """Whether a box is followed by x, y, visibility for each keypoint, and perhaps a confidence."""
     return len(values) >= 7 and (len(values) - 4) % 3 < 2 and all(flag in (0, 1, 2) for flag in values[6::3])
 
@@ -71,7 +71,7 @@ def _centred(values: Sequence[float]) -> Corners:
 def corners_of(row: Row, reading: Reading) -> Corners:
     """The box of a row, in fractions. Pixels are refused."""
     values = row.values
-    polygon = reading == "polygon" and len(values) > _BOX
+    polygon = reading == "polygon" and len(values) > BOX
     x0, y0, x1, y1 = corners_around(values[: len(values) // 2 * 2]) if polygon else _centred(values)
     if PIXELS_FROM < max(abs(x1 - x0), abs(y1 - y0)) < math.inf:
         raise in_pixels(f"{row.path}:{row.line}", values[:4], "YOLO")
