@@ -53,6 +53,16 @@ def _settings(given: list[str] | None) -> dict[str, str]:
     return dict(setting.split("=", 1) for setting in given or [])
 
 
+def _merges(given: list[str] | None) -> str | dict[str, str] | None:
+    if not given:
+        return None
+    if all("=" in merge for merge in given):
+        return dict(merge.rsplit("=", 1) for merge in given)
+    if len(given) > 1:
+        raise WhatwhereError("Give --merge-labels one NAME for all objects, or else only OLD=NEW pairs.")
+    return given[0]
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
         print(f"whatwhere {whatwhere.__version__}")
@@ -152,6 +162,13 @@ def train(
     device: Annotated[str, Option(metavar="auto|cuda|mps|cpu", help="auto takes the first that is there.")] = "auto",
     seed: Annotated[int | None, Option(help="Fixes the first weights and the order of images. [default: 0]")] = None,
     settings: Settings = None,
+    merge_labels: Annotated[
+        list[str] | None,
+        Option(metavar="NAME|OLD=NEW", help="One label for every object, or a new one for each OLD. Repeat OLD=NEW."),
+    ] = None,
+    resplit: Annotated[
+        float | None, Option(metavar="SHARE", help="Pool the data's splits and hold out this share, such as 0.1.")
+    ] = None,
     credit: Annotated[str, Option(help="Whose data this is; stored in the model.")] = "",
     terms: Annotated[str, Option(help="The data's terms of use; stored in the model.")] = "",
 ) -> None:
@@ -171,6 +188,8 @@ def train(
         size=size,
         seed=seed,
         settings=chosen,
+        merge_labels=_merges(merge_labels),
+        resplit=resplit,
         precision=precision,
         device=device,
         credit=credit,
