@@ -14,6 +14,7 @@ from whatwhere.data import cache
 from whatwhere.data.augment import cut_view
 from whatwhere.data.batches import Batches, Feed
 from whatwhere.data.holdout import with_splits
+from whatwhere.data.keypoints import HIDDEN, VISIBLE, mirror_order
 from whatwhere.data.spec import DataSpec
 
 
@@ -90,6 +91,40 @@ def test_a_box_stays_on_its_object(seed, mirror):
         np.testing.assert_allclose(view.boxes[0] * (size * 2), found, atol=1e-3)
     else:
         assert len(rows) <= 0.2 * extent.prod()
+
+
+@given(st.integers(0, 2**31), st.booleans())
+def test_a_point_stays_on_its_pixel_or_is_hidden(seed, mirror):
+    rng = np.random.default_rng(seed)
+    whole = rng.integers(20, 60, 2)
+    size, places = tuple(rng.integers(10, whole + 1).tolist()), rng.integers(0, whole, (3, 2))
+    image = np.zeros((whole[1], whole[0], 3), np.uint8)
+    image[places[:, 1], places[:, 0], range(3)] = 1
+    points = np.float32([[[*(place + 0.5) / whole, VISIBLE] for place in places]])
+    order = mirror_order(["left eye", "beak", "right eye"])
+    view = cut_view(image, np.float32([[0, 0, 1, 1]]), size, tuple(rng.random(2)), mirror, points, order)
+    for point, channel in zip(view.points[0], (2, 1, 0) if mirror else (0, 1, 2), strict=True):
+        rows, columns = view.pixels[:, :, channel].nonzero()
+        expected = [(columns[0] + 0.5) / size[0], (rows[0] + 0.5) / size[1], VISIBLE] if len(rows) else [0, 0, HIDDEN]
+        np.testing.assert_allclose(point, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("parts", "declared", "flips"),
+    [
+        (("left_eye", "right_eye"), (), True),
+        (("l wrist", "r wrist"), (), True),
+        (("0", "1"), (("0", "1"),), True),
+        (("0", "1"), (), False),
+    ],
+)
+def test_flips_swap_left_and_right_or_are_not_made(data, tmp_path, parts, declared, flips):
+    obj = {"label": "face", "box": [0, 0, 1, 1], "keypoints": dict(zip(parts, [(0.25, 0.5), None], strict=True))}
+    posed = Dataset([replace(data[0], scene=Scene(objects=[obj]), mirrored=declared)])
+    spec = DataSpec.of(posed).with_keypoints(posed)
+    points = Batches(posed, spec, tmp_path, Feed(spec.size, 20, flip=True)).at(0).layout.points
+    plain, flipped = [[0.25, 0.5, VISIBLE], [0, 0, HIDDEN]], [[0, 0, HIDDEN], [0.75, 0.5, VISIBLE]]
+    assert points.unique(dim=0).tolist() == ([flipped, plain] if flips else [plain])
 
 
 @pytest.mark.parametrize("augment", [{}, {"flip": True, "zoom": 1.3}])

@@ -98,6 +98,15 @@ class Files:
             found[sample.path.relative_to(self.root).as_posix()] = boxes
         return found
 
+    def points(self, *names: str) -> list[dict[str, Any] | None]:
+        """The keypoints of every object, in pixels of its sample."""
+        return [
+            obj.keypoints
+            and {k: p and (round(p[0] * s.size[0], 4), round(p[1] * s.size[1], 4)) for k, p in obj.keypoints.items()}
+            for s in self.read(*names)
+            for obj in s.scene.objects
+        ]
+
     def splits(self, *names: str) -> dict[str, str | None]:
         return {sample.path.stem: sample.split for sample in self.read(*names)}
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from whatwhere.data.formats.poses import COCO_PARTS
+from whatwhere.data.holdout import resplit
 from whatwhere.data.reading import read_dataset
 
 ARCHIVES = Path(__file__).resolve().parents[3] / "shared" / "data"
@@ -40,6 +42,9 @@ def unpack(tmp_path):
         ("coco", {"train": 130, "val": 128}, 2196 - 23, 80, 1290, {}),  # 23 are crowds.
         ("coco-val3k", {"val": 2874}, 26886 - 1, 80, 14377, {"box of zero size": 1}),
         ("clevr", {"train": 267 + 10, None: 10}, 1721 + 65 + 56, 24, 0, {"image not found": 990}),
+        ("cub", {"train": 810, "test": 739}, 1549, 27, 9000, {}),
+        ("lspet", {None: 2000}, 2000, 1, 0, {}),
+        ("mpii", {"test": 5}, 5, 1, 0, {"image not found": 17372 - 5}),
     ],
 )
 def test_counts(unpack, name, splits, objects, labels, captions, problems):
@@ -68,3 +73,21 @@ def test_halved_clevr_has_the_boxes_of_the_original(unpack):
 def test_pose_rows_without_a_yaml(unpack):
     data = read_dataset(unpack("tool-exports") / "yolo-pose")
     assert (len(data), data.labels, data.problems) == (100, {"0": 314}, [])
+    assert data.keypoints == list(COCO_PARTS)
+
+
+def test_coco_keypoints_go_to_the_right_people(unpack):
+    root = unpack("coco") / "coco"
+    alone, joined = (read_dataset(path) for path in (root / "annotations/person_keypoints_val2017.json", root))
+    posed = [
+        [(s.path, obj.box, obj.keypoints) for s in data if s.split == "val" for obj in s.scene.objects if obj.keypoints]
+        for data in (alone, joined)
+    ]
+    assert posed[0] == posed[1] != []
+    assert joined.keypoints == list(COCO_PARTS)
+
+
+def test_no_held_out_bird_is_trained_on_as_a_crop(unpack):
+    data = resplit(read_dataset(unpack("cub"), unpack("cub-crops")), 0.1)
+    assert Counter(sample.split for sample in data) == {"train": 6705, "val": 746}
+    assert len({(sample.path.stem, sample.split) for sample in data}) == len(data) - 762

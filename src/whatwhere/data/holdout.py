@@ -67,12 +67,12 @@ def with_splits(data: Dataset) -> Dataset:
     The user's splits are kept, and images in none of them are trained on. Data with no split, or a lone one, has some
     held out as `val`, the same on every machine and in every run. A copy of a held-out picture is never trained on.
     """
+    pictures = _pictures(data, lambda stem: not _COMMON_NAME.fullmatch(stem))
     if len({sample.split or "train" for sample in data}) < 2:
-        pictures = _pictures(data)
         return _holding_out(data, _spare(data, pictures)[: min(int(len(pictures) * HELD_OUT_SHARE), MOST_HELD_OUT)])
     splits: list[Split] = [sample.split or "train" for sample in data]
     problems = list(data.problems)
-    for picture in _pictures(data, lambda stem: not _COMMON_NAME.fullmatch(stem)):
+    for picture in pictures:
         if (split := strictest(splits[index] for index in picture)) in ("val", "test"):
             original = next(data[index].path for index in picture if splits[index] == split)
             for index in (index for index in picture if splits[index] == "train"):

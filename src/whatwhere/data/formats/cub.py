@@ -1,5 +1,6 @@
 """CUB-200-2011: text tables, joined by image id, of species, boxes, parts and splits."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -67,7 +68,7 @@ def _poses(home: Path, problems: list[Problem]) -> dict[str, Points]:
         points: dict[str, tuple[float, float] | None] = dict.fromkeys(names.values())
         for line, text in rows:
             fields = text.split()
-            if len(fields) != 4 or fields[0] not in names:
+            if len(fields) != 4 or fields[0] not in names or math.isnan(sum(map(number, fields[1:]))):
                 problems.append(Problem("row that is not a known part, x, y and a flag", path, text[:60], line))
             elif number(fields[3]) > 0:
                 points[names[fields[0]]] = number(fields[1]), number(fields[2])

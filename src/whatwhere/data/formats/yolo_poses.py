@@ -60,7 +60,8 @@ class Poses:
         long = [row.values for row in rows if len(row.values) > BOX]
         if long and not skeleton.count:
             extra = Counter(map(len, long)).most_common(1)[0][0] - 4
-            step = 3 if all(map(has_flags, long)) or extra % 6 == 3 else 2
+            flagged = all(map(has_flags, long)) and any(any(row[6::3]) for row in long)
+            step = 3 if flagged or extra % 6 == 3 else 2  # An odd multiple of 3 has confidences for flags.
             skeleton = replace(skeleton, count=extra // step, step=step)
         self._skeleton = skeleton
         self._least = least_visible(flag for row in long for flag in row[6::3]) if skeleton.step == 3 else 1
