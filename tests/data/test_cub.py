@@ -46,7 +46,8 @@ def test_only_two_tables_are_needed(files):
     [
         ("parts/part_locs.txt", "3 9 1 1 1", "row that is not a known part, x, y and a flag"),
         ("parts/part_locs.txt", "3 1 20,5 15,5 1", "row that is not a known part, x, y and a flag"),
-        ("parts/parts.txt", None, "keypoints without names"),
+        ("parts/parts.txt", None, "keypoints not read"),
+        ("parts/part_locs.txt", "", "keypoints not read"),
         ("bounding_boxes.txt", "3 10 10 20 30", "image without a box"),
         ("bounding_boxes.txt", "3 10 10 20 30\n17 1 2", "box without four finite numbers"),
         ("text_c10/002.Crow/gone.txt", "a bird", "image not found"),

@@ -100,6 +100,16 @@ def test_conversions(files, name, text):
     assert (files.points(), files.points(name), files.faults()) == ([POINTS], [POINTS], [])
 
 
+@pytest.mark.parametrize(
+    ("delimiter", "x", "scale"),
+    [(",", '"1,040"', "9.5"), (";", "1.040", "9,5"), (";", "1 040,0", ""), (";", "1040.000", "9.5")],
+)
+def test_thousands_are_not_taken_for_decimals(files, delimiter, x, scale):
+    files.images("a.png", size=(1050, 50))
+    files.text("a.csv", f"{HEADER}\n{ROW}".replace(",", delimiter).replace("0.2", scale).replace("40", x))
+    assert files.points()[0]["r ankle"] == (1040, 15)
+
+
 @given(st.integers(0, 99), st.integers(1, 49), st.floats(0.1, 0.6))
 def test_the_image_the_cache_and_the_points_agree_on_the_crop(new_files, x, y, scale):
     files, image = new_files(), Image.new("L", (100, 50))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from whatwhere.data.dataset import Problem, Split
-from whatwhere.data.folder import Folder, parts_of, read_text
+from whatwhere.data.folder import Folder, malformed, parts_of, read_text
 from whatwhere.data.records import Points, RawBox, Record, corners_of_xywh, number
 
 _IMAGES, _BOXES = "images.txt", "bounding_boxes.txt"
@@ -46,7 +46,9 @@ def _records(home: Path, problems: list[Problem]) -> Iterator[Record]:
     classes, class_ids = _column(home / "classes.txt"), _column(home / "image_class_labels.txt")
     splits, boxes = _column(home / "train_test_split.txt"), _table(home / _BOXES)
     poses = _poses(home / "parts", problems)
-    for image_id, name in _column(home / _IMAGES).items():
+    if not (names := _column(home / _IMAGES)):
+        raise malformed(home / _IMAGES, "lists no images")
+    for image_id, name in names.items():
         if image_id not in boxes:  # It shows a bird all the same, so it is no background.
             problems.append(Problem("image without a box", home / _BOXES, name))
             continue
@@ -60,11 +62,14 @@ def _records(home: Path, problems: list[Problem]) -> Iterator[Record]:
 
 def _poses(home: Path, problems: list[Problem]) -> dict[str, Points]:
     names, path = _column(home / "parts.txt"), home / "part_locs.txt"
-    if path.is_file() and not names:
-        problems.append(Problem("keypoints without names", path, "parts.txt is missing or empty"))
+    table = _table(path)
+    if bool(names) != bool(table):
+        problems.append(
+            Problem("keypoints not read", home, f"{path.name if names else 'parts.txt'} is missing or empty")
+        )
         return {}
     poses = {}
-    for image_id, rows in _table(path).items():
+    for image_id, rows in table.items():
         points: dict[str, tuple[float, float] | None] = dict.fromkeys(names.values())
         for line, text in rows:
             fields = text.split()

@@ -163,7 +163,7 @@ def _csv_people(folder: Folder, path: Path) -> Iterator[_Person]:
         faulty = (key for key in needed[1:] if row.cells.get(key) and math.isnan(row.number(key)))
         if missing := [key for key in needed if key not in row.cells]:
             folder.problems.append(Problem("row without a column", path, missing[0], row.line))
-        elif key := next((key for key in faulty if row.cells[key].casefold() not in ("nan", "na")), None):
+        elif key := next((key for key in faulty if row.cells[key].casefold() not in ("nan", "na", "n/a")), None):
             folder.problems.append(Problem("cell that is not a number", path, f"{key}: {row.cells[key]}", row.line))
         else:
             joints = [(row.number(x), row.number(y), 1) for x, y in columns]
