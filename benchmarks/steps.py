@@ -22,9 +22,10 @@ from types import SimpleNamespace
 import torch
 from safetensors.torch import save_file
 
-from benchmarks.batches import as_batch
-from benchmarks.literal import PRESETS, ImageEncoder, System, example_inputs
+from benchmarks.batches import as_batch, as_gawwn_batch
+from benchmarks.literal import PRESETS, ImageEncoder, System, example_inputs, gawwn
 from whatwhere import Model, Scene
+from whatwhere.data.batches import Batch
 from whatwhere.models.family import Progress
 from whatwhere.models.header import Header
 from whatwhere.models.presets import configure, find_preset
@@ -40,12 +41,27 @@ SMALL_BATCH = 8
 
 
 def literal_step(preset: str, count: int, device: str) -> Callable[[], object]:
-    system, inputs = System(preset).to(device), example_inputs(preset, count).to(device)
+    kind, example = (gawwn.System, gawwn.example_inputs) if preset in gawwn.PARTS else (System, example_inputs)
+    system, inputs = kind(preset).to(device), example(preset, count).to(device)
     return lambda: system.step(inputs)
+
+
+def last_phase(state: State, batch: Batch) -> Callable[[], object]:
+    state.recipe.prepare(SimpleNamespace(at=lambda step: batch, survey=lambda most, batch_size: [batch]))
+    return lambda: state.advance(len(state.phases) - 1, batch, Progress(0, 0, 0))
+
+
+def our_gawwn_step(preset: str, count: int, device: str, precision: str) -> Callable[[], object]:
+    """It is given text vectors, as the authors' is. On neither side does the discriminator ever rest."""
+    config = configure(preset, {"text_encoder": "vectors", "rest_below": 0})
+    state = State(config.recipe(find_preset(preset).spec, []), config, Hardware.choose(device, precision), Ranks())
+    return last_phase(state, as_gawwn_batch(gawwn.example_inputs(preset, count).to(device)))
 
 
 def our_step(preset: str, count: int, device: str, precision: str, folder: str) -> Callable[[], object]:
     """The trainer's own step. StackGAN is given text vectors, as the authors' is; AttnGAN also encodes its captions."""
+    if preset in gawwn.PARTS:
+        return our_gawwn_step(preset, count, device, precision)
     spec, settings = find_preset(preset).spec, {"text_encoder": "vectors"} if "stackgan" in preset else {}
     if preset == "op-attngan":
         Path(folder, "config.json").write_text(json.dumps({"architecture": "inception_v3", "num_classes": 0}))
@@ -55,9 +71,7 @@ def our_step(preset: str, count: int, device: str, precision: str, folder: str) 
     config = configure(preset, settings)
     state = State(config.recipe(spec, []), config, Hardware.choose(device, precision), Ranks())
     batch = as_batch(example_inputs(preset, count).to(device), state.recipe.generator)
-    batch = replace(batch, captions=[["word " * 12]] * count)
-    state.recipe.prepare(SimpleNamespace(at=lambda step: batch))
-    return lambda: state.advance(len(state.phases) - 1, batch, Progress(0, 0, 0))
+    return last_phase(state, replace(batch, captions=[["word " * 12]] * count))
 
 
 def serve(pipe: Connection, preset: str, count: int, device: str, side: str) -> None:
@@ -101,8 +115,10 @@ def warm(preset: str, count: int, device: str, side: str) -> Iterator[Callable[[
 
 
 def training(preset: str, device: str, rounds: int) -> None:
-    sizes = PRESETS[preset]
-    count = SMALL_BATCH if sizes.size > 64 and device == "cpu" else sizes.batch
+    if sizes := PRESETS.get(preset):
+        count = SMALL_BATCH if sizes.size > 64 and device == "cpu" else sizes.batch
+    else:
+        count = gawwn.BATCH
     with warm(preset, count, device, "literal") as literal:
         for precision in dict.fromkeys(["fp32", Hardware.choose(device).precision]):
             with warm(preset, count, device, precision) as ours:
@@ -148,12 +164,12 @@ def drawing(preset: str, rounds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("presets", nargs="*", default=list(PRESETS))
+    parser.add_argument("presets", nargs="*", default=[*PRESETS, *gawwn.PARTS])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     keep_freed_memory()
     for name in args.presets:
         training(name, args.device, args.rounds)
-        if PRESETS[name].size == 64 and args.device == "cpu":
+        if name in PRESETS and PRESETS[name].size == 64 and args.device == "cpu":
             drawing(name, args.rounds)

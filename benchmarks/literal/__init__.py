@@ -2,6 +2,8 @@
 
 This is the yardstick for speed, the oracle for the fast implementation and the fixture for importing checkpoints: every
 state dict has the authors' keys and shapes. So it imports nothing from `whatwhere`, and must not be optimised.
+
+`benchmarks.literal.gawwn` is the same for the three systems of Reed et al. 2016, which have no checkpoints to import.
 """
 
 from benchmarks.literal.damsm import ImageEncoder

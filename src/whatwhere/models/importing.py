@@ -13,6 +13,7 @@ from whatwhere.data.formats.hinz import read_vocabulary
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import new_folder
 from whatwhere.models.captions import TextSettings
+from whatwhere.models.gawwn.config import GawwnConfig
 from whatwhere.models.header import Header, Provenance, part_of
 from whatwhere.models.model import Model
 from whatwhere.models.op.authors import copy_weights, generator_names
@@ -79,6 +80,11 @@ def import_checkpoint(
     defaults, spec, _ = find_preset(preset)
     if not isinstance(defaults, OpConfig):
         known = ", ".join(name for name, other in PRESETS.items() if isinstance(other.config, OpConfig))
+        if isinstance(defaults, GawwnConfig):
+            raise WhatwhereError(
+                f"The checkpoints of {preset} are whole Torch7 networks, which cannot be imported. "
+                f"Train it with `whatwhere train`, or choose from {known}."
+            )
         raise WhatwhereError(f"The authors have no checkpoint of {preset}. Choose from {known}.")
     if out.exists():
         raise WhatwhereError(f"{out} already exists. Choose a new file.")

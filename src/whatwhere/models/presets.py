@@ -7,10 +7,12 @@ from pydantic import ValidationError
 
 from whatwhere.data.formats.clevr import GROUPS
 from whatwhere.data.formats.hinz import COCO_LABELS
+from whatwhere.data.keypoints import mirror_order
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
 from whatwhere.models.compact.config import CompactConfig
 from whatwhere.models.family import Config
+from whatwhere.models.gawwn.config import GawwnConfig, KeypointConfig
 from whatwhere.models.op.config import AttnGanConfig, OpConfig, StackGanConfig, StageTwoConfig
 from whatwhere.scene import explain, suggest
 
@@ -27,6 +29,29 @@ _DIGITS = DataSpec(labels=list("0123456789"), size=(64, 64), channels=1)
 _SOLIDS = DataSpec.with_attributes(dict(GROUPS), size=(64, 64), channels=3)
 _COCO_64, _COCO_256 = (DataSpec(labels=list(COCO_LABELS), size=(side, side), channels=3) for side in (64, 256))
 
+_BIRDS = DataSpec(labels=["bird"], size=(128, 128), channels=3)
+_BIRD_PARTS = (
+    "back, beak, belly, breast, crown, forehead, left eye, left leg, left wing, nape, right eye, right leg, "
+    "right wing, tail, throat"
+)
+_JOINTS = (
+    "right ankle, right knee, right hip, left hip, left knee, left ankle, pelvis, thorax, upper neck, head top, "
+    "right wrist, right elbow, right shoulder, left shoulder, left elbow, left wrist, head"
+)
+
+
+def _posed(label: str, names: str) -> DataSpec:
+    parts = names.split(", ")
+    return _BIRDS.model_copy(
+        update={
+            "labels": [label],
+            "keypoints": parts,
+            "parts": {label: list(range(len(parts)))},
+            "mirrored": mirror_order(parts),
+        }
+    )
+
+
 _LABELS_PAPER = {"first_norm": True, "minimax": True, "wrong_pairs": "random"}
 _CAPTIONS_PAPER = {
     "first_norm": True,
@@ -36,6 +61,14 @@ _CAPTIONS_PAPER = {
     "kl_weight": 0,
     "labels_from": "embedding",
     "empty_class": False,
+}
+_BOX_PAPER = {"masked": True, "additive": True, "residual": False}
+_KEYPOINTS_PAPER = _BOX_PAPER | {
+    "plain_completion": True,
+    "completion_keep": 0.1,
+    "completion_fit": 0,
+    "completion_rounded": False,
+    "completion_learning_rate": 2e-4,
 }
 
 PRESETS = {
@@ -61,6 +94,23 @@ PRESETS = {
     ),
     "op-attngan": Preset(
         AttnGanConfig(), _COCO_256, _CAPTIONS_PAPER | {"gated": False, "features": 96, "damsm_weight": 0}
+    ),
+    "gawwn-box": Preset(GawwnConfig(), _BIRDS, _BOX_PAPER),
+    "gawwn-keypoints": Preset(KeypointConfig(), _posed("bird", _BIRD_PARTS), _KEYPOINTS_PAPER),
+    "gawwn-pose": Preset(
+        KeypointConfig(
+            zoom=140 / 128,
+            local_residual=True,
+            elu=True,
+            dropout=0.2,
+            rest_below=0.2,
+            captions_averaged=2,
+            epochs=200,
+            halve_every=20,
+        ),
+        _posed("person", _JOINTS),
+        _KEYPOINTS_PAPER
+        | {"local_residual": False, "elu": False, "dropout": 0, "rest_below": 0, "captions_averaged": 4},
     ),
 }
 

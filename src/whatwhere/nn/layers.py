@@ -243,7 +243,7 @@ class Pointwise(Dense):
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim == 2:
-            return mix(x[:, None, None], self.weight).flatten(1)
+            return super().forward(x)
         return mix(x.permute(0, 2, 3, 1), self.weight).permute(0, 3, 1, 2)
 
 

@@ -1,0 +1,1 @@
+"""The Generative Adversarial What-Where Networks of Reed et al. (2016)."""

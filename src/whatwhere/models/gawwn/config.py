@@ -1,0 +1,148 @@
+"""The settings of the what-where networks. The defaults are those of the authors' released code for CUB."""
+
+from typing import ClassVar, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from whatwhere.data.batches import Feed
+from whatwhere.data.dataset import Dataset
+from whatwhere.data.spec import DataSpec
+from whatwhere.models.captions import NO_TEXT, TextSettings
+from whatwhere.models.family import Config
+from whatwhere.models.gawwn import selection
+from whatwhere.models.gawwn.generator import BoxGenerator, GawwnGenerator, KeypointGenerator
+from whatwhere.models.gawwn.recipe import GawwnRecipe, KeypointRecipe
+from whatwhere.models.gawwn.units import scaled
+
+
+class GawwnConfig(TextSettings, Config):
+    """The networks for boxes, and what those for keypoints share with them."""
+
+    SIZE: ClassVar[int] = 128
+
+    batch_size: int | None = Field(default=16, ge=2, le=4096)
+    flip: bool = True
+    zoom: float = Field(default=150 / 128, ge=1, le=2)
+    ema: float = Field(default=0, ge=0, lt=1)
+    paper: bool = False
+    """Take the paper's value for every setting in which it differs from the released code."""
+    width: float = Field(default=1, ge=1 / 64, le=4)
+    """A factor on the channels of the image networks."""
+    masked: bool = False
+    """G's local path starts from the global path's vector and is masked, in place of being warped or tiled."""
+    additive: bool = False
+    """D adds the text and its two paths, in place of concatenating them, and its local path strides down to 1x1."""
+    residual: bool = True
+    """G has residual blocks."""
+    elu: bool = False
+    """D has ELU in place of leaky ReLU."""
+    dropout: float = Field(default=0, ge=0, lt=1)
+    """On the vector of D's global path."""
+    rest_below: float = Field(default=0, ge=0, lt=0.5)
+    """D takes no step while a running mean of its probability for drawn pictures is at most this."""
+    wrong_places: bool = False
+    """D is also shown real pictures with the boxes or keypoints of others, as false."""
+
+    captions_averaged: PositiveInt = 4
+    """How many of an image's captions are averaged in a training step."""
+    needs_caption: bool | None = None
+    """Whether every training image had text, so that a scene must too. It follows from the data."""
+    learning_rate: float = Field(default=2e-4, gt=0, allow_inf_nan=False)
+    epochs: PositiveInt = 600
+    halve_every: int = Field(default=100, ge=0)
+    """Epochs between halvings of the learning rate, or 0 for none. A budget stretches this schedule to fit."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.size not in (None, self.SIZE):
+            raise ValueError(f"size: its networks draw {self.SIZE}x{self.SIZE} only. For other sizes, use compact.")
+        if not self.reads_text and self.text_from is not None:
+            raise ValueError(f"text_from: with text_encoder={NO_TEXT} there is no encoder. Leave one of them out.")
+        return self
+
+    def scaled(self, channels: int) -> int:
+        return scaled(channels, self.width)
+
+    @property
+    def reads_text(self) -> bool:
+        return self.text_encoder != NO_TEXT
+
+    @property
+    def vector_size(self) -> int:
+        """Without text, the networks are given a single zero in its place."""
+        return super().vector_size if self.reads_text else 1
+
+    def _placed(self, data: Dataset) -> Dataset:
+        return selection.with_boxes(data)
+
+    def usable(self, data: Dataset) -> Dataset:
+        data = self._placed(data)
+        return selection.for_text(data, self) if self.reads_text else data
+
+    def notes(self, data: Dataset, usable: Dataset) -> list[str]:
+        placed = self._placed(data)
+        return selection.notes(data, placed, usable, self) + super().notes(placed, usable)
+
+    def _spec(self, data: Dataset) -> DataSpec:
+        return DataSpec.of(data).model_copy(update={"size": (self.SIZE, self.SIZE)})
+
+    def fitted(self, data: Dataset) -> tuple[Self, DataSpec]:
+        spec, described = self._spec(data), selection.described(data, self)
+        chosen: dict[str, object] = {
+            "size": self.SIZE,
+            "batch_size": self.batch_size or GawwnConfig.model_fields["batch_size"].default,
+            "text_encoder": NO_TEXT,
+            "needs_caption": len(described) == len(data) if self.needs_caption is None else self.needs_caption,
+        }
+        if described:
+            text, vocabulary = self.fitted_text(described)
+            chosen, spec = chosen | text, spec.model_copy(update={"vocabulary": vocabulary})
+        return self.model_validate(self.model_dump() | chosen), spec
+
+    def feed(self, spec: DataSpec) -> Feed:
+        return Feed((self.SIZE, self.SIZE), self.batch_size or 2, self.flip, self.zoom, squash=True, least=2)
+
+    def generator(self, spec: DataSpec) -> GawwnGenerator:
+        return BoxGenerator(self, spec)
+
+    def recipe(self, spec: DataSpec, label_counts: list[int]) -> GawwnRecipe:
+        return GawwnRecipe(self, spec)
+
+
+class KeypointConfig(GawwnConfig):
+    local_residual: bool = False
+    """G's tiled local path starts with a bare layer, and ends in a residual block."""
+
+    plain_completion: bool = False
+    """The completion network is three layers on the bare inputs, in place of an encoder for each and four layers."""
+    completion_width: float = Field(default=1, ge=1 / 64, le=4)
+    """A factor on the channels of the completion networks."""
+    completion_keep: float | None = Field(default=None, gt=0, lt=1)
+    """The chance that a part is given in training. By default each pose draws its own, so every subset is learned."""
+    completion_fit: float = Field(default=500, ge=0, allow_inf_nan=False)
+    """The weight of the distance from a real pose to the nearest of several samples, beside the adversarial loss."""
+    completion_rounded: bool = True
+    """The discriminator of poses sees a sampled part as wholly visible or wholly hidden."""
+    completion_share: float = Field(default=0.1, gt=0, lt=1)
+    """The share of a budget in minutes or steps that goes to completion."""
+    completion_epochs: PositiveInt = 200
+    completion_batch_size: int = Field(default=64, ge=2, le=4096)
+    completion_learning_rate: float = Field(default=1e-3, gt=0, allow_inf_nan=False)
+
+    @model_validator(mode="after")
+    def _phases_fit(self) -> Self:
+        if self.text_share * self.pretrains + self.completion_share >= 1:
+            raise ValueError("text_share and completion_share leave nothing for the pictures. Lower one of them.")
+        return self
+
+    def _placed(self, data: Dataset) -> Dataset:
+        return selection.with_poses(data)
+
+    def _spec(self, data: Dataset) -> DataSpec:
+        return super()._spec(data).with_keypoints(data)
+
+    def generator(self, spec: DataSpec) -> GawwnGenerator:
+        return KeypointGenerator(self, spec)
+
+    def recipe(self, spec: DataSpec, label_counts: list[int]) -> GawwnRecipe:
+        return KeypointRecipe(self, spec)

@@ -1,0 +1,112 @@
+"""How the what-where networks are trained: the text encoder, keypoint completion, and then the pictures."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from whatwhere.data.batches import Batch, Batches
+from whatwhere.data.spec import DataSpec
+from whatwhere.models.adversarial import adam, halving, start_statistics
+from whatwhere.models.family import Phase, Recipe, Update, trainable
+from whatwhere.models.gawwn.completion import CompletionGame
+from whatwhere.models.gawwn.framing import usual_margins
+from whatwhere.models.gawwn.game import Game
+from whatwhere.models.gawwn.generator import GawwnGenerator, KeypointGenerator
+from whatwhere.models.gawwn.places import Places
+from whatwhere.models.gawwn.units import NOISE, initialise_as_torch7
+
+if TYPE_CHECKING:
+    from whatwhere.models.gawwn.config import GawwnConfig, KeypointConfig
+
+_SURVEYED = 256  # The images in which the margins of boxes are measured.
+
+
+class GawwnRecipe(Recipe):
+    generator: GawwnGenerator
+
+    def __init__(self, config: "GawwnConfig", spec: DataSpec) -> None:
+        super().__init__()
+        self.config, self.spec, self.generator = config, spec, config.generator(spec)
+        self.game = Game(config, len(spec.keypoints), spec.channels)
+
+    def prepare(self, batches: Batches) -> None:
+        generator = self.generator
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.config.seed)
+            initialise_as_torch7(self)
+        if generator.reader is not None:
+            generator.reader.load_given()
+        rng = torch.Generator(generator.anchor.device).manual_seed(self.config.seed)
+        start_statistics(generator.painter, partial(self._draw, rng=rng), batches, self.config.batch_size or 1)
+
+    def _preparations(self) -> list[Phase]:
+        reader = self.generator.reader
+        return [reader.pretraining(self.config.flip)] if reader is not None and self.config.pretrains else []
+
+    def phases(self) -> list[Phase]:
+        config = self.config
+        rate = halving(config.epochs, config.halve_every)
+        return [*self._preparations(), Phase("images", 1, self._step, rate, config.feed(self.spec), config.epochs)]
+
+    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        reader, rate = self.generator.reader, self.config.learning_rate
+        return ({"text": reader.optimizer()} if reader is not None and self.config.pretrains else {}) | {
+            "generator": adam(self.generator.painter.parameters(), rate),
+            "discriminator": adam(self.game.parameters(), rate),
+        }
+
+    def parameter_counts(self) -> dict[str, int]:
+        return {
+            "generator": trainable(self.generator.painter.parameters()),
+            "discriminator": trainable(self.game.parameters()),
+        }
+
+    def _draw(self, batch: Batch, rng: torch.Generator) -> tuple[Tensor, Places, Tensor]:
+        generator, layout, averaged = self.generator, batch.layout, self.config.captions_averaged
+        captions = [some[:averaged] for some in batch.object_captions]
+        places, text = (
+            generator.places(layout),
+            generator.paired(generator.batch_text(batch, averaged), layout, captions),
+        )
+        noise = torch.randn(layout.count, NOISE, generator=rng, device=batch.images.device)
+        return generator.painter.train()(places, text, noise), places, text
+
+    def _step(self, batch: Batch, rng: torch.Generator) -> Iterator[Update]:
+        fake, places, text = self._draw(batch, rng)
+        yield from self.game.step(fake, batch.images, places, text, rng)
+
+
+class KeypointRecipe(GawwnRecipe):
+    config: "KeypointConfig"
+    generator: KeypointGenerator
+
+    def __init__(self, config: "KeypointConfig", spec: DataSpec) -> None:
+        super().__init__(config, spec)
+        self.completion_game = CompletionGame(config, len(spec.keypoints))
+
+    def prepare(self, batches: Batches) -> None:
+        super().prepare(batches)
+        layouts = [batch.layout.to(torch.device("cpu")) for batch in batches.survey(_SURVEYED, 32)]
+        boxes, poses = torch.cat([some.boxes for some in layouts]), torch.cat([some.points for some in layouts])
+        self.generator.margins.copy_(torch.from_numpy(usual_margins(boxes.numpy(), poses.numpy())))
+
+    def _preparations(self) -> list[Phase]:
+        config, earlier = self.config, super()._preparations()
+        until = sum(phase.until for phase in earlier) + config.completion_share
+        feed = config.feed(self.spec)._replace(batch_size=config.completion_batch_size, pixels=False)
+        rate = halving(epochs=2, every=1)  # Once, half way.
+        return [*earlier, Phase("completion", until, self._complete, rate, feed, config.completion_epochs, draws=False)]
+
+    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        rate = self.config.completion_learning_rate
+        return super().optimizers() | {
+            "completion": adam(self.generator.completer.parameters(), rate),
+            "completion discriminator": adam(self.completion_game.parameters(), rate),
+        }
+
+    def _complete(self, batch: Batch, rng: torch.Generator) -> Iterator[Update]:
+        layout, text = batch.layout, self.generator.batch_text(batch, 1)
+        yield from self.completion_game.step(self.generator.completer.train(), layout.points, text[layout.index], rng)
