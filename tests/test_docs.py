@@ -21,8 +21,9 @@ def test_every_setting_is_documented():
     assert {name for name in CompactConfig.model_fields if f"`{name}`" not in text} == {"size", "batch_size", "seed"}
 
 
-@pytest.mark.parametrize("preset", [name for name in PRESETS if name.startswith("op-")])
+@pytest.mark.parametrize("preset", [name for name in PRESETS if name.startswith(("op-", "gawwn-"))])
 def test_every_setting_of_the_papers_presets_is_documented(preset):
-    text = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("object-pathways.md", "captions.md"))
+    pages = "object-pathways.md" if preset.startswith("op-") else "gawwn.md", "captions.md"
+    text = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in pages)
     undocumented = {name for name in PRESETS[preset].config.model_dump() if not re.search(rf"[` ]{name}[`=]", text)}
     assert undocumented == {"size", "batch_size", "seed"}

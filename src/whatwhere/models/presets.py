@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from whatwhere.data.formats.clevr import GROUPS
 from whatwhere.data.formats.hinz import COCO_LABELS
+from whatwhere.data.formats.mpii import JOINTS
 from whatwhere.data.keypoints import mirror_order
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
@@ -34,14 +35,9 @@ _BIRD_PARTS = (
     "back, beak, belly, breast, crown, forehead, left eye, left leg, left wing, nape, right eye, right leg, "
     "right wing, tail, throat"
 )
-_JOINTS = (
-    "right ankle, right knee, right hip, left hip, left knee, left ankle, pelvis, thorax, upper neck, head top, "
-    "right wrist, right elbow, right shoulder, left shoulder, left elbow, left wrist, head"
-)
 
 
-def _posed(label: str, names: str) -> DataSpec:
-    parts = names.split(", ")
+def _posed(label: str, parts: list[str]) -> DataSpec:
     return _BIRDS.model_copy(
         update={
             "labels": [label],
@@ -96,7 +92,7 @@ PRESETS = {
         AttnGanConfig(), _COCO_256, _CAPTIONS_PAPER | {"gated": False, "features": 96, "damsm_weight": 0}
     ),
     "gawwn-box": Preset(GawwnConfig(), _BIRDS, _BOX_PAPER),
-    "gawwn-keypoints": Preset(KeypointConfig(), _posed("bird", _BIRD_PARTS), _KEYPOINTS_PAPER),
+    "gawwn-keypoints": Preset(KeypointConfig(), _posed("bird", _BIRD_PARTS.split(", ")), _KEYPOINTS_PAPER),
     "gawwn-pose": Preset(
         KeypointConfig(
             zoom=140 / 128,
@@ -108,7 +104,7 @@ PRESETS = {
             epochs=200,
             halve_every=20,
         ),
-        _posed("person", _JOINTS),
+        _posed("person", [*JOINTS, "head"]),
         _KEYPOINTS_PAPER
         | {"local_residual": False, "elu": False, "dropout": 0, "rest_below": 0, "captions_averaged": 4},
     ),

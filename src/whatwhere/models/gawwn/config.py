@@ -40,6 +40,10 @@ class GawwnConfig(TextSettings, Config):
     """On the vector of D's global path."""
     rest_below: float = Field(default=0, ge=0, lt=0.5)
     """D takes no step while a running mean of its probability for drawn pictures is at most this."""
+    vector_norm: bool = True
+    """Batch norm on D's last vectors. It hides what all fakes of a batch share, so D learns far sooner without it."""
+    smooth_start: bool = False
+    """G's last three doublings start as bilinear upsampling, so that a short run has no chequered pattern to undo."""
     wrong_places: bool = False
     """D is also shown real pictures with the boxes or keypoints of others, as false."""
 

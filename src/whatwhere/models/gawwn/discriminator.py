@@ -29,7 +29,7 @@ class Discriminator(nn.Module):
         super().__init__()
         c128, c256, c512, c1024 = map(config.scaled, (128, 256, 512, 1024))
         self.activation = act = elu if config.elu else leaky
-        self.additive, self.dropout = config.additive, config.dropout
+        self.additive, self.dropout, norm = config.additive, config.dropout, config.vector_norm
         self.trunk = Stack(
             [
                 Unit(Conv(channels, c128, 4, 2), act, norm=False),
@@ -42,7 +42,7 @@ class Discriminator(nn.Module):
 
         self.meeting = Unit(TiledConv(c256, c128, c256, 3, GRID), act)
         if self.additive:
-            self.local = narrowing(act, c256 + parts, c256, c256, c128)
+            self.local = narrowing(act, c256 + parts, c256, c256, c128, last_norm=norm)
         else:
             self.local = Stack(
                 [Unit(Pointwise(c256 + parts, c256), act), _Mean(), Unit(Pointwise(c256, c128), linear, norm=False)]
@@ -51,8 +51,8 @@ class Discriminator(nn.Module):
         self.down = Stack([Unit(Conv(c256, c512, 4, 2), act), Unit(Conv(c512, c1024, 4, 2), act)])
         self.layout = None if parts or self.additive else _TextLayout(config, c128, c512)
         told = 0 if self.additive else c128
-        self.whole = Stack([Unit(Pointwise(c1024 + told, c512), act), Unit(ToVector(c512, c128), act)])
-        self.head = Stack([FullyConnected(c128 + told, c128, act), bare(c128, 1)])
+        self.whole = Stack([Unit(Pointwise(c1024 + told, c512), act), Unit(ToVector(c512, c128), act, norm)])
+        self.head = Stack([FullyConnected(c128 + told, c128, act, norm), bare(c128, 1)])
 
     def see(self, images: Tensor) -> Seen:
         assert isinstance(self.meeting.layer, TiledConv)

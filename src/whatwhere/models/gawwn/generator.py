@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from whatwhere.data.batches import Batch, Layout
 from whatwhere.data.keypoints import HIDDEN, OPEN, VISIBLE
@@ -32,7 +32,7 @@ _CANDIDATES = 32  # The poses from which one is chosen for a given box.
 
 class GawwnGenerator(Generator):
     most_objects = 200
-    painter: nn.Module
+    painter: BoxPainter | KeypointPainter
     anchor: Tensor
 
     def __init__(self, config: "GawwnConfig", spec: DataSpec) -> None:

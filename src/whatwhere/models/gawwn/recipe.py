@@ -16,7 +16,7 @@ from whatwhere.models.gawwn.framing import usual_margins
 from whatwhere.models.gawwn.game import Game
 from whatwhere.models.gawwn.generator import GawwnGenerator, KeypointGenerator
 from whatwhere.models.gawwn.places import Places
-from whatwhere.models.gawwn.units import NOISE, initialise_as_torch7
+from whatwhere.models.gawwn.units import NOISE, initialise_as_torch7, start_smooth
 
 if TYPE_CHECKING:
     from whatwhere.models.gawwn.config import GawwnConfig, KeypointConfig
@@ -37,6 +37,8 @@ class GawwnRecipe(Recipe):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.config.seed)
             initialise_as_torch7(self)
+            if self.config.smooth_start:
+                start_smooth(generator.painter.picture)
         if generator.reader is not None:
             generator.reader.load_given()
         rng = torch.Generator(generator.anchor.device).manual_seed(self.config.seed)

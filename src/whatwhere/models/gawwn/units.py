@@ -11,6 +11,7 @@ from whatwhere.nn.layers import Conv, Layer, Pointwise, ToVector, Transposed
 
 NOISE = 100
 _FEWEST_CHANNELS = 16  # Fewer would starve the picture's last layers, and save nothing on CPUs.
+_SMOOTH_GAIN = 0.5  # The first pictures stay clear of where tanh saturates.
 
 
 def scaled(channels: int, width: float) -> int:
@@ -48,10 +49,11 @@ def perceptron(activation: Activation, *sizes: int) -> Stack:
     return Stack(FullyConnected(a, b, activation) for a, b in itertools.pairwise(sizes))
 
 
-def narrowing(activation: Activation, *channels: int) -> Stack:
+def narrowing(activation: Activation, *channels: int, last_norm: bool = True) -> Stack:
     """Halvings of a map down to 4x4, and a last step in `channels` from there to a vector."""
     *steps, last = itertools.pairwise(channels)
-    return Stack([*(Unit(Conv(a, b, 4, 2), activation) for a, b in steps), Unit(ToVector(*last), activation)])
+    halvings = Stack(Unit(Conv(a, b, 4, 2), activation) for a, b in steps)
+    return halvings.append(Unit(ToVector(*last), activation, last_norm))
 
 
 def widening(*channels: int) -> Stack:
@@ -74,6 +76,15 @@ class Bottleneck(nn.Module):
 def refined(layer: Layer, inner: int, residual: bool) -> list[nn.Module]:
     """A unit that feeds a residual block, and so has no activation. Without `residual`, it stands alone and has one."""
     return [Unit(layer, linear), Bottleneck(layer.shape[0], inner)] if residual else [Unit(layer, relu)]
+
+
+def start_smooth(network: nn.Module) -> None:
+    """Make each transposed convolution a random mix of the channels, followed by bilinear upsampling."""
+    line = torch.tensor([1, 3, 3, 1]) / 4
+    for layer in network.modules():
+        if isinstance(layer, Transposed):
+            outputs, inputs = layer.shape[:2]
+            layer.assign(torch.randn(outputs, inputs, 1, 1) * _SMOOTH_GAIN * inputs**-0.5 * line.outer(line))
 
 
 def initialise_as_torch7(network: nn.Module) -> None:
