@@ -52,6 +52,8 @@ class GawwnConfig(TextSettings, Config):
     needs_caption: bool | None = None
     """Whether every training image had text, so that a scene must too. It follows from the data."""
     learning_rate: float = Field(default=2e-4, gt=0, allow_inf_nan=False)
+    discriminator_pace: float = Field(default=1, gt=0, allow_inf_nan=False)
+    """A factor on D's learning rate."""
     epochs: PositiveInt = 600
     halve_every: int = Field(default=100, ge=0)
     """Epochs between halvings of the learning rate, or 0 for none. A budget stretches this schedule to fit."""

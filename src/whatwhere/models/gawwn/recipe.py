@@ -57,7 +57,7 @@ class GawwnRecipe(Recipe):
         reader, rate = self.generator.reader, self.config.learning_rate
         return ({"text": reader.optimizer()} if reader is not None and self.config.pretrains else {}) | {
             "generator": adam(self.generator.painter.parameters(), rate),
-            "discriminator": adam(self.game.parameters(), rate),
+            "discriminator": adam(self.game.parameters(), rate * self.config.discriminator_pace),
         }
 
     def parameter_counts(self) -> dict[str, int]:
