@@ -1,4 +1,4 @@
-"""A frozen, pretrained image network from timm, against which caption encoders are trained."""
+"""A frozen, pretrained image network from timm, against which caption encoders and figures are trained."""
 
 import functools
 from pathlib import Path
@@ -54,16 +54,36 @@ def _untrained(name: str, architecture: str, arguments: dict[str, Any]) -> tuple
     return network, places[-1]
 
 
-@functools.cache
-def vision_channels(name: str) -> tuple[int, int]:
-    """The channels of `Seen.regions` and of `Seen.whole`. No weights are read, and timm's own names need no hub."""
+def _outline(name: str) -> tuple[Any, int]:
+    """As `_untrained`. No weights are read, and timm's own names need no hub."""
     with loading(_KIND, name):
         source = _source(name)
         config: Any = (
             read_json(need(name, "config.json")) if source == name else {"architecture": name.partition(".")[0]}
         )
-        network, place = _untrained(name, config["architecture"], config.get("model_args", {}))
-        return network.feature_info[place]["num_chs"], network.num_features
+        return _untrained(name, config["architecture"], config.get("model_args", {}))
+
+
+def _trained(name: str) -> tuple[Any, int, dict[str, Any]]:
+    """As `_untrained`, with the weights and the configuration."""
+    source = _source(name)
+    config = read_json(need(source, "config.json"))
+    arguments = {"num_classes": config.get("num_classes"), **config.get("model_args", {})}
+    network, place = _untrained(name, config["architecture"], arguments)
+    if missing := network.load_state_dict(load_file(need(source, WEIGHTS)), strict=False).missing_keys:
+        raise ValueError(f"its weights lack {missing[0]}")
+    return network, place, config
+
+
+def _probe(size: int) -> Tensor:
+    return torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0)) * 2 - 1
+
+
+@functools.cache
+def vision_channels(name: str) -> tuple[int, int]:
+    """The channels of `Seen.regions` and of `Seen.whole`."""
+    network, place = _outline(name)
+    return network.feature_info[place]["num_chs"], network.num_features
 
 
 class _Tapped(nn.Module):
@@ -92,13 +112,7 @@ class _Tapped(nn.Module):
 @functools.lru_cache(maxsize=4)
 def _load(name: str, size: int, device: torch.device, dtype: torch.dtype) -> nn.Module:
     with loading(_KIND, name):
-        source = _source(name)
-        config = read_json(need(source, "config.json"))
-        arguments = {"num_classes": config.get("num_classes"), **config.get("model_args", {})}
-        network, place = _untrained(name, config["architecture"], arguments)
-        if missing := network.load_state_dict(load_file(need(source, WEIGHTS)), strict=False).missing_keys:
-            raise ValueError(f"its weights lack {missing[0]}")
-        probe = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0)) * 2 - 1
+        (network, place, config), probe = _trained(name), _probe(size)
         try:
             if config["architecture"] == "inception_v3":
                 fast: nn.Module = Inception(network)
@@ -158,3 +172,34 @@ class Vision(nn.Module):
             with torch.autocast(features.device.type, enabled=False):
                 features = features @ _projection(features.shape[1], features.device)
         return _EMBEDDING_LENGTH * F.normalize(features, dim=1)
+
+
+class _Pyramid(_Tapped):
+    def forward(self, images: Tensor) -> list[Tensor]:  # type: ignore[override]
+        places = [self.place - 2, self.place - 1, self.place]
+        images = self.shift.addcmul(images, self.gain).contiguous(memory_format=torch.channels_last)
+        return list(self.network.forward_intermediates(images, places, stop_early=True, intermediates_only=True))
+
+
+@functools.cache
+def pyramid_channels(name: str) -> list[int]:
+    """The channels of the maps that `pyramid` gives."""
+    network, place = _outline(name)
+    maps = list(network.feature_info)[max(place - 2, 0) : place + 1]
+    if [info["reduction"] for info in maps] != [4, 8, 16] or not hasattr(network, "forward_intermediates"):
+        raise WhatwhereError(f"The {_KIND} {name!r} gives no maps at strides 4, 8 and 16. Use {EMBEDDING_BACKBONE}.")
+    return [info["num_chs"] for info in maps]
+
+
+@functools.lru_cache(maxsize=2)
+def _load_pyramid(name: str, device: torch.device) -> nn.Module:
+    with loading(_KIND, name):
+        network, place, config = _trained(name)
+        fast = folded(_Pyramid(network, place, config.get("pretrained_cfg", {})), _probe(64))
+        return fast.requires_grad_(False).to(device).to(memory_format=torch.channels_last)
+
+
+def pyramid(name: str, images: Tensor) -> list[Tensor]:
+    """The maps at strides 4, 8 and 16, in fp32, which is the faster for narrow networks on a CPU."""
+    with torch.autocast(images.device.type, enabled=False):
+        return list(_load_pyramid(name, images.device)(images.float()))

@@ -12,8 +12,9 @@ from whatwhere.models.compact.generator import CompactGenerator
 from whatwhere.models.compact.prior import PER_COMPONENT
 from whatwhere.models.compact.recipe import CompactRecipe
 from whatwhere.models.family import Budget, Config
+from whatwhere.text.words import common_words
 
-_OBJECTS_PER_STEP = 64
+_OBJECTS_PER_STEP, _POSED_PER_STEP = 64, 8
 _PIXELS_PER_STEP = 300_000
 _COMPONENTS = 640  # Over all labels. Each takes 2 kB of the model file.
 
@@ -27,6 +28,8 @@ _BY_AMOUNT = {
 }
 """Defaults for sets of few and of many objects. A small set needs more noise and a gentler discriminator, or the
 networks learn its objects by heart and draw speckles in between."""
+_POSED = {"sharpen_from": 0.02, "object_noise": 0.6, "variety": 1.0}
+"""Defaults where all labels have keypoints. Rebuilding alone gives such objects no beak, leg or texture."""
 
 
 class CompactConfig(Config):
@@ -55,32 +58,47 @@ class CompactConfig(Config):
     """The loss for covering the background, which keeps an object clear wherever it has nothing to show."""
     clutter_cost: float = Field(default=2, ge=0, le=100)
     """The further loss for covering the rim of a box where unlabelled things lie just outside it."""
-    sharpen_from: float = Field(default=0.3, ge=0, le=1)
+    sharpen_from: float | None = Field(default=None, ge=0, le=1)
     """The share of the budget after which the discriminator joins in."""
     adversarial: float | None = Field(default=None, ge=0, le=10)
     """The weight of the discriminator's verdict in the generator's loss."""
     matching: float | None = Field(default=None, ge=0, le=100)
     """The weight of the distance between a real object and its rebuilt copy, in the discriminator's features."""
+    critic: str = ""
+    """A pretrained timm network, in whose features posed objects are judged. Without one, they are judged as pixels."""
+    guidance: float = Field(default=3, ge=0, le=100)
+    """A factor on what a caption says about an object's look. At 1, objects stray from it as far as the data's do."""
+    keypoints: bool = True
+    """Learn poses, where the data has them."""
+    captions: bool = True
+    """Learn from captions, where the data has them."""
 
     @field_validator("frame")
     @classmethod
-    def _power_of_two(cls, frame: int | None) -> int | None:
-        if frame not in (None, 32, 64, 128):
-            raise ValueError("use 32, 64 or 128.")
+    def _known_side(cls, frame: int | None) -> int | None:
+        if frame not in (None, 32, 64, 96, 128):
+            raise ValueError("use 32, 64, 96 or 128.")
         return frame
 
     def fitted(self, data: Dataset) -> tuple[Self, DataSpec]:
         spec = DataSpec.of(data, self.size)
+        spec = spec.with_keypoints(data) if self.keypoints else spec
+        if self.captions:
+            parts = (part for sample in data for part in (sample.scene, *sample.scene.objects))
+            spec.vocabulary = common_words(caption for part in parts for caption in part.captions)
         width, height = spec.size
         sides = [max(o.box[2] * width, o.box[3] * height) for s in data for o in s.scene.objects if o.box]
         batch_size = min(_OBJECTS_PER_STEP * len(data) / len(sides), _PIXELS_PER_STEP / (width * height), 32)
         amount = min(max(math.log(len(sides) / _FEW, _MANY / _FEW), 0), 1)
+        side, all_posed = statistics.median(sides), len(spec.parts) == len(spec.labels)
         chosen = {
             "size": max(spec.size),
             "batch_size": max(round(batch_size), 2),
-            "frame": 32 if statistics.median(sides) <= 32 else 64,
+            "frame": 32 if side <= 32 else 96 if side > 64 and all_posed else 64,
             "components": max(min(max(data.labels.values()) // PER_COMPONENT, _COMPONENTS // len(spec.labels), 64), 1),
+            "sharpen_from": 0.3,
             **{name: round(few + amount * (many - few), 3) for name, (few, many) in _BY_AMOUNT.items()},
+            **({"batch_size": max(round(_POSED_PER_STEP * len(data) / len(sides)), 2), **_POSED} if all_posed else {}),
         }
         return self.model_copy(update={key: value for key, value in chosen.items() if getattr(self, key) is None}), spec
 

@@ -1,23 +1,35 @@
 """The global pathway draws the background. The object pathway draws each object in its own frame, with an opacity.
 
-Neither sees the other's layout, so an object changes no pixel outside its frame: its box grown by the margin.
+Neither sees the other's layout, so an object changes no pixel outside its frame: its box, stretched to hold its
+keypoints and grown by the margin.
 """
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from whatwhere.data.batches import Layout
+from whatwhere.data.keypoints import VISIBLE
 from whatwhere.data.spec import DataSpec
+from whatwhere.models.compact.figures import FigureDecoder
+from whatwhere.models.compact.hints import Hints
 from whatwhere.models.compact.layers import Decoder, saturate, widen
-from whatwhere.models.compact.prior import CodePrior
-from whatwhere.models.family import Generator, Request
+from whatwhere.models.compact.poses import PosePrior
+from whatwhere.models.compact.prior import CodePrior, Hint, most_components
+from whatwhere.models.compact.skeleton import Figure
+from whatwhere.models.family import Generator, Pose, Request
 from whatwhere.nn.composite import composite
-from whatwhere.nn.warp import grow
+from whatwhere.nn.noise import Seeds, seeded_noise
+from whatwhere.nn.warp import crop, grow
+from whatwhere.scene import Scene, SceneObject
+from whatwhere.text.words import Vocabulary
 
 if TYPE_CHECKING:
     from whatwhere.models.compact.config import CompactConfig
@@ -29,6 +41,7 @@ SHAPE, CUT_OFF = slice(0, 2), slice(4, 8)
 LABEL_SIZE = 32
 _SPRITE_VALUES = 2**24  # When drawing, objects go in chunks of about this many values, to bound memory.
 _LOGIT_LIMIT = 8  # Opacity is then within 0.1/255 of 0 or 1, and still has a gradient.
+_GRAIN_STREAM = np.uint64(0x9FB21C651E98DF25)
 
 
 class Sprites(NamedTuple):
@@ -54,7 +67,9 @@ class LabelVectors(nn.Module):
 
 
 class CompactGenerator(Generator):
-    inputs = frozenset({"objects", "object seeds"})
+    needs_text = False
+    posed: Tensor
+    """For each label, its place among those that have keypoints, or -1."""
     radius: Tensor
     blob: Tensor
     fade: Tensor
@@ -72,17 +87,34 @@ class CompactGenerator(Generator):
         cells = [side * 2 ** (len(channels) - 1) for side in self.background.grid]
         self.scenery = nn.Parameter(torch.zeros(1, *cells, channels[-1]))
         """What all backgrounds share at each place, such as the board under a fixed camera."""
-
-        channels = widen([96, 64, 32, 16, 16][: int(math.log2(self.frame)) - 2], config.width)
-        inputs = LABEL_SIZE + config.object_code + GEOMETRY + scene_code
-        self.label = LabelVectors(spec)
-        self.object = Decoder(inputs, 192, channels, spec.channels + 1, (self.frame, self.frame), cell=2)
-
         self.scene_prior = CodePrior(1, 0, scene_code, components=16)
-        self.object_prior = CodePrior(
-            labels, GEOMETRY + scene_code, config.object_code, components=config.components or 1
-        )
-        self.register_buffer("geometry_range", torch.tensor([-10.0, 10.0])[None, :, None].repeat(labels, 1, GEOMETRY))
+        hinted = {"scene": (1, scene_code)}
+
+        self.label, components = LabelVectors(spec), config.components or 1
+        self._groups = {label: group for group, label in enumerate(spec.parts)}
+        self.has_posed, self.has_boxed = bool(spec.parts), len(spec.parts) < labels
+        self.register_buffer("posed", torch.tensor([self._groups.get(n, -1) for n in spec.labels]), persistent=False)
+        if self.has_boxed:
+            channels = widen([96, 64, 32, 16, 16][: int(math.log2(self.frame)) - 2], config.width)
+            inputs = LABEL_SIZE + config.object_code + GEOMETRY + scene_code
+            self.object = Decoder(inputs, 192, channels, spec.channels + 1, (self.frame, self.frame), cell=2)
+            self.object_prior = CodePrior(labels, GEOMETRY + scene_code, config.object_code, components)
+            limits = torch.tensor([-10.0, 10.0])[None, :, None]
+            self.register_buffer("geometry_range", limits.repeat(labels, 1, GEOMETRY))
+            hinted["object"] = labels, config.object_code
+        if self.has_posed:
+            self.figure = FigureDecoder(spec, self.frame, LABEL_SIZE, config.object_code, config.width)
+            code = self.figure.code_size
+            self.figure_prior = CodePrior(len(spec.parts), 0, code, most_components(code, components))
+            self.poses = PosePrior(spec)
+            hinted |= {"figure": (len(spec.parts), code), "pose": (len(spec.parts), self.poses.size)}
+
+        self._vocabulary, self._guidance = Vocabulary(spec.vocabulary), config.guidance
+        self.inputs = frozenset({"objects", "object seeds"})
+        self.hints = nn.ModuleDict()
+        if spec.vocabulary:
+            self.inputs |= {"caption", "object captions"}
+            self.hints.update({name: Hints(self._vocabulary, *shape) for name, shape in hinted.items()})
 
         # Distance from the frame's centre, where 1 is the side of the box.
         reach = ((torch.arange(self.frame) + 0.5) / self.frame * 2 - 1).abs() * (1 + 2 * self.margin)
@@ -116,28 +148,88 @@ class CompactGenerator(Generator):
         opacity = (_LOGIT_LIMIT * saturate(self.blob.add(logit, alpha=2 / _LOGIT_LIMIT))).sigmoid() * self.fade
         return Sprites(saturate(colour), opacity)
 
-    def frames(self, boxes: Tensor) -> Tensor:
+    def frames(self, layout: Layout) -> Tensor:
+        boxes = layout.boxes
+        if self.has_posed:
+            start, places, visible = boxes[:, :2], layout.points[:, :, :2], layout.points[:, :, 2:] == VISIBLE
+            end = places.where(visible, 0).amax(1).maximum(start + boxes[:, 2:])
+            start = places.where(visible, 1).amin(1).minimum(start)
+            boxes = torch.cat([start, end - start], dim=1)
         return grow(boxes, self.margin)
+
+    def crops(self, images: Tensor, layout: Layout) -> Tensor:
+        with torch.autocast(images.device.type, enabled=False):
+            return crop(images, self.frames(layout), layout.index, (self.frame, self.frame), antialias=True)
+
+    def figures(self, layout: Layout) -> Figure:
+        figure: Figure = self.figure.skeleton(layout.points, self.frames(layout), self.figure.side)
+        return figure
 
     def lay(self, images: Tensor, sprites: Sprites, layout: Layout) -> Tensor:
         layers = torch.cat([sprites.colour * sprites.opacity, sprites.opacity], dim=1)
-        return composite(images, layers, self.frames(layout.boxes), layout.index)
+        return composite(images, layers, self.frames(layout), layout.index)
+
+    def hint(self, name: str) -> Hints:
+        hints = self.hints[name]
+        assert isinstance(hints, Hints)
+        return hints
+
+    def _read(self, name: str, captions: Sequence[Sequence[str]], groups: Tensor) -> list[Hint | None]:
+        """Looks follow a caption more firmly than the data does. Backgrounds and poses only lean its way."""
+        guidance = self._guidance if name in ("object", "figure") else 1
+        return self.hint(name)(captions, groups, guidance) if name in self.hints else [None] * len(captions)
+
+    def unread(self, caption: str) -> str:
+        return self._vocabulary.unread(caption)
+
+    def pose(self, scene: Scene, obj: SceneObject, points: NDArray[np.float32]) -> Pose:
+        group = self._groups[str(obj.label)]
+        (hint,) = self._read("pose", [obj.captions or scene.captions], self.posed.new_tensor([group]))
+        pose: Pose = self.poses(group, obj.box, points, obj.seed or 0, hint)
+        return pose
+
+    def _draw_boxed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Sprites:
+        # A box unlike any seen with its label is drawn as the nearest that was, and stretched to fit.
+        geometry = self.geometry(layout.boxes).clamp(*self.geometry_range.index_select(0, layout.labels).unbind(1))
+        conditions = torch.cat([geometry, scenes.index_select(0, layout.index)], dim=1)
+        codes = self.object_prior(layout.labels, conditions, seeds, self._read("object", captions, layout.labels))
+        return self.sprites(layout.labels, conditions, codes)
+
+    def _draw_posed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Sprites:
+        groups, side, figure = self.posed[layout.labels], self.figure.side, self.figures(layout)
+        codes = self.figure_prior(groups, layout.boxes[:, :0], seeds, self._read("figure", captions, groups))
+        grain = torch.from_numpy(seeded_noise(seeds ^ _GRAIN_STREAM, side**2)[1]).to(codes).view(-1, side, side, 1)
+        colour, opacity, _ = self.figure(figure, self.figure.marks(figure), self.label(layout.labels), codes, grain)
+        return Sprites(colour, opacity * self.fade)
+
+    def _draw_objects(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Sprites:
+        if not (self.has_boxed and self.has_posed):
+            return (self._draw_posed if self.has_posed else self._draw_boxed)(layout, seeds, captions, scenes)
+        sprites = Sprites(*(scenes.new_empty(len(seeds), n, self.frame, self.frame) for n in (self.channels, 1)))
+        posed = (self.posed[layout.labels] >= 0).cpu()
+        for kind, draw in ((posed, self._draw_posed), (~posed, self._draw_boxed)):
+            if kind.any():
+                texts = list(itertools.compress(captions, kind.tolist()))
+                sprites.colour[kind], sprites.opacity[kind] = draw(
+                    layout.take(kind), seeds[kind.numpy()], texts, scenes
+                )
+        return sprites
 
     def draw(self, request: Request) -> Tensor:
-        _, layout, scene_seeds, object_seeds, off = request
+        scenes, layout, scene_seeds, object_seeds, off = request
         group = layout.labels.new_zeros(layout.count)
-        scene_codes = self.scene_prior(group, layout.boxes.new_zeros(layout.count, 0), scene_seeds)
+        hints = self._read("scene", [scene.captions for scene in scenes], group)
+        scene_codes = self.scene_prior(group, layout.boxes.new_zeros(layout.count, 0), scene_seeds, hints)
         images = self.backgrounds(scene_codes)
         if off == "object":
             return images
         if off == "global":
             images = torch.zeros_like(images)
-        chunk = _SPRITE_VALUES // max(images[0].numel(), 16 * self.frame**2)
+        captions = [obj.captions or scene.captions for scene in scenes for obj in scene.objects]
+        depth = 16 + (24 + layout.points.shape[1] if self.has_posed else 0)
+        chunk = _SPRITE_VALUES // max(images[0].numel(), depth * self.frame**2)
         for start in range(0, len(object_seeds), chunk):
-            some = layout.take(slice(start, start + chunk)) if len(object_seeds) > chunk else layout
-            # A box unlike any seen with its label is drawn as the nearest that was, and stretched to fit.
-            geometry = self.geometry(some.boxes).clamp(*self.geometry_range.index_select(0, some.labels).unbind(1))
-            conditions = torch.cat([geometry, scene_codes.index_select(0, some.index)], dim=1)
-            codes = self.object_prior(some.labels, conditions, object_seeds[start : start + chunk])
-            images = self.lay(images, self.sprites(some.labels, conditions, codes), some)
+            part = slice(start, start + chunk)
+            some = layout.take(part) if len(object_seeds) > chunk else layout
+            images = self.lay(images, self._draw_objects(some, object_seeds[part], captions[part], scene_codes), some)
         return images

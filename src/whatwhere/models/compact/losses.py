@@ -1,4 +1,4 @@
-"""The pixel losses of `compact`, and the masks that say where each applies."""
+"""The losses of `compact`, and the masks that say where each applies."""
 
 from typing import Any
 
@@ -11,6 +11,21 @@ from whatwhere.data.batches import Layout
 _COARSE = 4  # Smooth maps are worked out at this fraction of the resolution.
 _CLUTTER_FROM = 0.1  # A background that misses by this much has probably met something that nobody labelled.
 _CLUTTER_TRUST = 0.2
+
+Losses = dict[str, Tensor]
+
+
+def noisy(codes: Tensor, level: float | None, rng: torch.Generator) -> Tensor:
+    return codes + (level or 0) * torch.randn(codes.shape, generator=rng, device=codes.device)
+
+
+def overflow(codes: Tensor) -> Tensor:
+    """How far codes exceed unit power. Unchecked, they would outgrow the noise that keeps their space smooth."""
+    return 0.05 * (codes.square().mean() - 1).relu()
+
+
+def hinge(on_real: Tensor, on_fake: Tensor, weights: Tensor | float = 1) -> Tensor:
+    return (((1 - on_real).relu() + (1 + on_fake).relu()) * weights).mean()
 
 
 def box_map(layout: Layout, boxes: Tensor, size: torch.Size, values: Tensor | float = 1) -> Tensor:

@@ -1,5 +1,8 @@
 """Where codes come from when drawing: a distribution fitted to the training images' codes."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -9,6 +12,33 @@ from whatwhere.nn.noise import Seeds, seeded_noise
 _RIDGE = 10.0  # In samples: how much evidence it takes before the conditions shift a code.
 PER_COMPONENT = 12  # A component stands for at least this many codes, on average.
 _ROUNDS = 10
+_MOST_VALUES = 2**19  # In the covariances of one group.
+
+
+class Hint(NamedTuple):
+    """A noisy sighting of a code: each number is near `target`, with a variance of one over its `firmness`."""
+
+    firmness: Tensor
+    target: Tensor
+
+
+def most_components(size: int, wanted: int) -> int:
+    """Long codes get fewer components, to keep the model file small and drawing quick."""
+    return max(min(wanted, _MOST_VALUES // size**2), 1)
+
+
+def observe(covariances: Tensor, firmness: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
+    """Bayes' rule for Gaussians (..., size, size) and sightings at `gaps` (..., sightings, size) from their means.
+
+    Returns the log of how likely each sighting is, up to a constant, and how far it shifts the mean. A gap that is
+    measured from a sample gives the shift of that sample. A firmness of 0 leaves a number unseen.
+    """
+    root = firmness.sqrt()[..., None, :]
+    inner = covariances * root * root.mT + torch.eye(root.shape[-1], dtype=root.dtype, device=root.device)
+    lower = torch.linalg.cholesky(inner)
+    solved = torch.cholesky_solve((gaps * root).mT, lower).mT * root
+    volume = lower.diagonal(dim1=-2, dim2=-1).log().sum(-1, keepdim=True)
+    return -(solved * gaps).sum(-1) / 2 - volume, solved @ covariances
 
 
 def fit_mixture(points: Tensor, components: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -40,14 +70,35 @@ class CodePrior(nn.Module):
         self.register_buffer("means", torch.zeros(groups, components, size))
         self.register_buffer("roots", torch.zeros(groups, components, size, size, dtype=torch.float16))
 
-    def forward(self, groups: Tensor, conditions: Tensor, seeds: Seeds) -> Tensor:
+    def components(self, group: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The weights, the means and the symmetric roots of the covariances of those that a group uses."""
+        weights = self.thresholds[group].diff(prepend=self.thresholds.new_zeros(1))
+        used = weights > 0
+        return weights[used], self.means[group, used], self.roots[group, used].float()
+
+    def expected(self, groups: Tensor, conditions: Tensor) -> Tensor:
+        """The part of each code that its conditions account for."""
+        return conditions[:, None].bmm(self.slopes.index_select(0, groups))[:, 0]
+
+    def forward(self, groups: Tensor, conditions: Tensor, seeds: Seeds, hints: Sequence[Hint | None] = ()) -> Tensor:
         pick, normal = (torch.from_numpy(a).to(groups.device) for a in seeded_noise(seeds, self.means.shape[2]))
         # index_select costs a fraction of what indexing does, which shows when one small picture is drawn.
         within = (self.thresholds.index_select(0, groups) < pick[:, None]).sum(1)
         components = within.add_(groups, alpha=self.thresholds.shape[1])
         means, roots = (table.flatten(0, 1).index_select(0, components) for table in (self.means, self.roots))
-        spread = means[:, None].baddbmm(normal[:, None], roots.float())
-        return spread.baddbmm(conditions[:, None], self.slopes.index_select(0, groups))[:, 0]
+        samples = means[:, None].baddbmm(normal[:, None], roots.float())[:, 0]
+        for row, hint in enumerate(hints):
+            if hint is not None:
+                samples[row] = self._hinted(int(groups[row]), pick[row], normal[row], hint)
+        return samples + self.expected(groups, conditions) if conditions.shape[1] else samples
+
+    def _hinted(self, group: int, pick: Tensor, normal: Tensor, hint: Hint) -> Tensor:
+        """The hint reweights the components, and then draws the sample of the chosen one towards its target."""
+        weights, means, roots = self.components(group)
+        samples = means + normal @ roots
+        evidence, shifts = observe(roots @ roots, hint.firmness, hint.target - torch.stack([means, samples], dim=1))
+        chosen = ((weights.log() + evidence[:, 0]).softmax(0).cumsum(0)[:-1] < pick).sum()
+        return samples[chosen] + shifts[chosen, 1]
 
     def copy(self, source: int, target: int) -> None:
         """Give one group the distribution of another."""
@@ -55,7 +106,13 @@ class CodePrior(nn.Module):
             table[target] = table[source]
 
     def fit(
-        self, groups: Tensor, conditions: Tensor, codes: Tensor, variety: float = 1, typical: Tensor | None = None
+        self,
+        groups: Tensor,
+        conditions: Tensor,
+        codes: Tensor,
+        variety: float = 1,
+        typical: Tensor | None = None,
+        per_component: int = PER_COMPONENT,
     ) -> None:
         """Fit to `codes`, with the spread of each component multiplied by `variety`.
 
@@ -70,7 +127,7 @@ class CodePrior(nn.Module):
             gram = centred.T @ centred + _RIDGE * scale.square().diag()
             slopes = torch.linalg.solve(gram, centred.T @ (wanted - wanted.mean(0)))
             rest = (wanted - given @ slopes)[typical[groups == group]]
-            used = min(max(len(rest) // PER_COMPONENT, 1), self.means.shape[1])
+            used = min(max(len(rest) // per_component, 1), self.means.shape[1])
             weights, means, covariances = fit_mixture(rest, used)
             # The symmetric root changes smoothly with the data, so a seed keeps its look from preview to preview.
             values, vectors = torch.linalg.eigh(covariances)

@@ -1,5 +1,6 @@
 """The networks that only training needs. They see pixels that are scaled to the data's own contrast."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -11,6 +12,25 @@ from whatwhere.models.compact.generator import GEOMETRY, LABEL_SIZE
 from whatwhere.models.compact.layers import SLOPE, downsampler, widen
 
 _THUMBNAIL = 32
+
+
+class Tone(nn.Module):
+    """Scales pixels by the objects' mean colour and contrast, so the same settings serve pale cells and white ink."""
+
+    mean: Tensor
+    contrast: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(channels, 1, 1))
+        self.register_buffer("contrast", torch.ones(()))
+
+    def fit(self, crops: Tensor) -> None:
+        self.mean.copy_(crops.mean((0, 2, 3))[:, None, None])
+        self.contrast.copy_(crops.std((0, 2, 3)).mean().clamp(min=0.05))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.mean) / self.contrast
 
 
 class SceneEncoder(nn.Module):
@@ -62,3 +82,25 @@ class ObjectDiscriminator(nn.Module):
         features = F.leaky_relu(self.look(crops), SLOPE).float()
         real = (features * (self.any_label + self.by_label[labels])).sum(1)
         return Verdict(real, self.classify(features).float(), features)
+
+
+class FigureEncoder(nn.Module):
+    """Sums up what is seen around each part. It is blind to where the parts are, so a code suits any pose."""
+
+    def __init__(self, channels: int, parts: int, code: int, width: float) -> None:
+        super().__init__()
+        counts = widen([16, 32, 32], width)
+        self.downs = nn.ModuleList(nn.Conv2d(a, b, 4, 2, 1) for a, b in itertools.pairwise([channels, *counts]))
+        self.code = nn.Sequential(nn.Linear(parts * counts[-1], 128), nn.LeakyReLU(SLOPE), nn.Linear(128, code))
+        for weight in self.parameters():
+            if weight.ndim > 1:
+                nn.init.kaiming_normal_(weight, SLOPE)
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, crops: Tensor, shares: Tensor) -> Tensor:
+        """`shares` is as `FigureDecoder.shares` gives them."""
+        features = crops.contiguous(memory_format=torch.channels_last)
+        for down in self.downs:
+            features = F.leaky_relu_(down(features), SLOPE)
+        shares = F.avg_pool2d(shares.permute(0, 3, 1, 2), 4, divisor_override=1)
+        return self.code((shares.flatten(2) @ features.flatten(2).mT).flatten(1)).float()

@@ -1,0 +1,111 @@
+"""What `compact` learns without its training steps: the priors over codes and poses, and what captions say of them."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from whatwhere.data.batches import Layout
+from whatwhere.data.keypoints import VISIBLE
+from whatwhere.models.compact.generator import CUT_OFF, GEOMETRY, SHAPE, CompactGenerator
+from whatwhere.models.compact.prior import PER_COMPONENT
+
+if TYPE_CHECKING:
+    from whatwhere.models.compact.config import CompactConfig
+
+_ENOUGH_POSES = 100
+
+
+class Coded(NamedTuple):
+    """Backgrounds or objects of the training images."""
+
+    groups: Tensor
+    codes: Tensor
+    facts: Tensor
+    """What else the fit needs of each."""
+    captions: Sequence[Sequence[str]]
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        groups, codes, facts = (torch.cat(column).cpu() for column in zip(*(part[:3] for part in parts), strict=True))
+        if not (codes.square().sum() + facts.square().sum()).isfinite():
+            raise FloatingPointError
+        return cls(groups, codes, facts, [texts for part in parts for texts in part.captions])
+
+    def only(self, kept: Tensor) -> "Coded":
+        captions = list(itertools.compress(self.captions, kept.tolist()))
+        return Coded(self.groups[kept], self.codes[kept], self.facts[kept], captions)
+
+
+def pose_facts(layout: Layout) -> Tensor:
+    return torch.cat([layout.boxes, layout.points.flatten(1)], dim=1)
+
+
+def _well_known(settings: Tensor, misses: Tensor, seen: Tensor) -> Tensor:
+    """Which images' backgrounds are fit to be drawn again.
+
+    A rare camera angle is not: it is rebuilt as a blur, or parts of it were never `seen` without an object on them.
+    """
+    alike = (torch.cdist(settings, settings) < 1).float()
+    unseen = (1 - alike @ seen / (alike.sum(1, keepdim=True) / 4).clamp(min=3)).relu().mean(1)
+    whole = unseen <= unseen.median() + 0.005
+    return whole & (misses <= 1.25 * misses[whole].median() + 1 / 255)
+
+
+def fit_scenes(generator: CompactGenerator, scenes: Coded, thorough: bool) -> None:
+    """A scene's facts are how far its background misses, and then a map of where that was seen."""
+    known = scenes.only(_well_known(generator.split_scene(scenes.codes)[0], scenes.facts[:, 0], scenes.facts[:, 1:]))
+    generator.scene_prior.fit(known.groups, known.codes[:, :0], known.codes)
+    if "scene" in generator.hints:
+        generator.hint("scene").fit(scenes.captions, scenes.groups, scenes.codes, thorough)
+
+
+def fit_boxed(generator: CompactGenerator, config: "CompactConfig", objects: Coded, thorough: bool) -> None:
+    """An object's facts are its conditions: its geometry, and its scene's code."""
+    labels, codes, conditions, captions = objects
+    prior, parts = generator.object_prior, generator.label.parts
+    # Objects that the image's edge cuts off would pass their straight sides on to whole ones, so where a label has
+    # enough whole objects, those alone set its range of looks and shapes.
+    whole = conditions[:, CUT_OFF].sum(1) == 0
+    whole |= labels[whole].bincount(minlength=len(parts))[labels] < PER_COMPONENT
+    prior.fit(labels, conditions, codes, config.variety or 1, typical=whole)
+    ends, seen = conditions.new_tensor([0.005, 0.995]), labels.unique()
+    for label in seen.tolist():
+        generator.geometry_range[label] = conditions[labels == label, :GEOMETRY].quantile(ends, dim=0)
+        generator.geometry_range[label, :, SHAPE] = conditions[whole & (labels == label), SHAPE].quantile(ends, dim=0)
+    # A new combination of attributes borrows from the most alike label. Later groups, the nouns, count for more.
+    for label in set(range(len(parts))) - set(seen.tolist()):
+        nearest = int(seen[((parts[seen] == parts[label]) * 2 ** torch.arange(parts.shape[1])).sum(1).argmax()])
+        prior.copy(nearest, label)
+        generator.geometry_range[label] = generator.geometry_range[nearest]
+    if "object" in generator.hints:
+        rest = codes - torch.cat(
+            [prior.expected(*chunk) for chunk in zip(labels.split(4096), conditions.split(4096), strict=True)]
+        )
+        generator.hint("object").fit(captions, labels, rest, thorough)
+
+
+def fit_posed(
+    generator: CompactGenerator, config: "CompactConfig", objects: Coded, mirrored: Sequence[int], thorough: bool
+) -> None:
+    """An object's facts are its `pose_facts`. With `mirrored`, the mirror image of each pose is learned too."""
+    generator.figure_prior.fit(objects.groups, objects.codes[:, :0], objects.codes, config.variety or 1)
+    if "figure" in generator.hints:
+        generator.hint("figure").fit(objects.captions, objects.groups, objects.codes, thorough)
+
+    # An image that is no more than the object's box says nothing of its place, and has often been squashed.
+    placed = objects.facts[:, 2:4].amin(1) < 0.99
+    placed |= objects.groups[placed].bincount(minlength=len(generator.poses.placing))[objects.groups] < _ENOUGH_POSES
+    groups, _, facts, captions = objects.only(placed)
+    boxes, points = facts[:, :4], facts[:, 4:].unflatten(1, (-1, 3))
+    if mirrored:
+        other_boxes, other_points = boxes.clone(), points[:, list(mirrored)]
+        other_boxes[:, 0] = 1 - boxes[:, 0] - boxes[:, 2]
+        other_points[:, :, 0] = (1 - other_points[:, :, 0]) * (other_points[:, :, 2] == VISIBLE)
+        groups, captions = groups.repeat(2), [*captions, *captions]
+        boxes, points = torch.cat([boxes, other_boxes]), torch.cat([points, other_points])
+    vectors = generator.poses.fit(groups, boxes, points)
+    if "pose" in generator.hints:
+        generator.hint("pose").fit(captions, groups, vectors, thorough=False)
