@@ -8,8 +8,8 @@ import whatwhere
 LAYERS = [
     ["scene", "errors"],
     ["files", "extras"],
-    ["pictures", "clips", "motion", "scene_files", "data", "nn", "text"],
-    ["models"],
+    ["pictures", "clips", "scene_files", "data", "nn", "text"],
+    ["models", "motion"],
     ["training", "drawing", "animation", "showcase"],
     ["__init__"],
     ["cli"],

@@ -96,7 +96,10 @@ def test_with_one_label_points_need_no_object(posed):
     assert (bird["label"], bird["keypoints"]["tail"], len(bird["keypoints"])) == ("bird", [0.8, 0.7], 3)
     Path("scene.json").write_text('{"objects": [{}]}')
     assert "whose they are" in posed("scene.json --point beak@0.1,0.2", ["bird"])[0]
-    assert "no objects" in posed("--caption red", ["bird"])[1].err
+    assert posed("--caption red", ["bird"])[0] == 0
+    assert [obj["label"] for obj in picture("a.png")[1]["objects"]] == ["bird"]
+    Path("scene.json").write_text('{"objects": []}')
+    assert (posed("scene.json --caption red", ["bird"])[0], picture("a.png")[1]["objects"]) == (0, [])
 
 
 @pytest.mark.parametrize(

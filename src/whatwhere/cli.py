@@ -121,8 +121,6 @@ def draw(
 
     loaded = whatwhere.load(model).to(device)
     drawn = draw_files(loaded, out, scenes, added, text, seed, cast("Any", off))
-    if loaded.keypoints and not (scenes or added):
-        print("Note: The scene has no objects. Add one with --object LABEL.", file=sys.stderr)
     print(f"Wrote {out} " + (f"(seed {drawn[0].seed})" if len(drawn) == 1 else f"({len(drawn):,} pictures)"))
 
 
@@ -148,7 +146,11 @@ def train(
     data: Annotated[list[Path], Argument(metavar="DATA...", help="Annotated folders, or annotation files.")],
     out: Annotated[Path, Option("--out", "-o", help="The run folder. The same command again resumes it.")],
     preset: Annotated[
-        str, Option(help="compact, op-mnist, op-clevr, op-stackgan-1, op-stackgan-2 or op-attngan.")
+        str,
+        Option(
+            help="compact, op-mnist, op-clevr, op-stackgan-1, op-stackgan-2, op-attngan, gawwn-box, gawwn-keypoints "
+            "or gawwn-pose."
+        ),
     ] = "compact",
     minutes: Annotated[
         float | None, Option(help="How long to train in all. [default: 10 for compact, else the paper's schedule]")

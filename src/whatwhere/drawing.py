@@ -38,7 +38,7 @@ def draw_files(
     """
     completed = []
     for number, (place, scene) in enumerate(read_scenes(scenes) if scenes else [("", {})]):
-        if isinstance(listed := scene.get("objects", []), list):
+        if objects and isinstance(listed := scene.get("objects", []), list):
             _check_added(model, objects, listed)
             scene["objects"] = [*listed, *objects]
         if caption is not None:

@@ -5,11 +5,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from whatwhere.data.keypoints import LEAST_SIDE, filled_in
 from whatwhere.scene import Point, SceneObject
 
 _NEW_POSE = 0.3  # Given parts that shift this far against each other, in object sizes, ask for a new pose.
 _MOST_SCALING = 4  # Given parts that spread or gather by more than this factor are not the same pose at another size.
-_LEAST_SIDE = 0.01
 
 Numbers = NDArray[np.float64]
 
@@ -85,7 +85,7 @@ class HeldPose(NamedTuple):
             return corners, points, 0
         strain = pins[shared] - points[shared]
         nearness = 1 / (np.square(points[:, None] - points[shared]).sum(2) + 1e-9)
-        bent = np.linalg.norm(strain, axis=1).max() / max(np.ptp(corners, axis=0).max(), _LEAST_SIDE)
+        bent = np.linalg.norm(strain, axis=1).max() / max(np.ptp(corners, axis=0).max(), LEAST_SIDE)
         return corners, points + nearness @ strain / nearness.sum(1, keepdims=True), min(bent / _NEW_POSE, 1)
 
     def follow(self, given: SceneObject, completed: SceneObject) -> "HeldPose":
@@ -101,11 +101,4 @@ class HeldPose(NamedTuple):
         return HeldPose(self.parts, corners, points, support, visible)
 
     def fill(self, given: SceneObject) -> SceneObject:
-        """`given`, with what it leaves open taken from this pose. A part that has left the image is hidden."""
-        corner = self.corners[0].clip(0, 1 - _LEAST_SIDE).round(4)
-        extent = (self.corners[1].clip(corner + _LEAST_SIDE, 1) - corner).round(4)
-        shown = self.visible & ((self.points >= 0) & (self.points <= 1)).all(1)
-        rows = zip(self.parts, self.points.round(4).tolist(), shown, strict=True)
-        made = {name: tuple(point) if visible else None for name, point, visible in rows}
-        box = given.box or (*corner.tolist(), *extent.tolist())
-        return given.model_copy(update={"box": box, "keypoints": made | (given.keypoints or {})})
+        return filled_in(given, self.parts, self.corners, self.points, self.visible)

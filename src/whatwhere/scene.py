@@ -1,6 +1,7 @@
 """What goes where. A `Scene` is the user's request, the training annotation and the exported label."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterable
 from typing import Annotated, Any
@@ -24,6 +25,7 @@ MAX_OBJECTS = 5000
 _PIXELS_FROM = 1.5  # No fraction of an image is this large, so such a number was meant as pixels.
 _CORNERS_FROM = 1.1  # A box that ends past this, and would fit if it were two corners, is ambiguous.
 _ROUNDING = 1e-9  # x + width may pass 1 by this much without counting as outside.
+_BROKEN = re.compile(r"[\ud800-\udfff]")  # A byte from a terminal that is not UTF-8, or half of an emoji in JSON.
 
 
 def suggest(word: str, known: Iterable[str], most: int = 20) -> str:
@@ -133,10 +135,14 @@ class _Captioned(Strict):
     @field_validator("caption", mode="before")
     @classmethod
     def _text(cls, value: Any) -> Any:
+        """What is no character becomes U+FFFD, which can be recorded."""
+        if value is None:
+            return None
         texts = value if isinstance(value, list | tuple) else [value]
-        if value is not None and not all(isinstance(text, str) for text in texts):
+        if not all(isinstance(text, str) for text in texts):
             raise ValueError("give a string or a list of strings.")
-        return value
+        mended = [_BROKEN.sub("\ufffd", text) for text in texts]
+        return mended[0] if isinstance(value, str) else mended
 
     @property
     def captions(self) -> list[str]:

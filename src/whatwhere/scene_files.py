@@ -1,7 +1,6 @@
 """Scenes from files and from the command line's shorthand."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,6 @@ from typing import Any
 from whatwhere.errors import WhatwhereError
 
 _HIDDEN = ("hidden", "null")
-_BROKEN = re.compile(r"[\ud800-\udfff]")  # A byte from a terminal that is not UTF-8, or half of an emoji in JSON.
-
-
-def _mended(record: dict[str, Any]) -> dict[str, Any]:
-    """In a caption, what is no character becomes U+FFFD, which can be recorded, and is reported as unread."""
-    if "caption" in record:
-        record["caption"] = json.loads(_BROKEN.sub("\ufffd", json.dumps(record["caption"], ensure_ascii=False)))
-    return record
 
 
 def _numbers(text: str, count: int) -> list[float] | None:
@@ -46,8 +37,7 @@ def _parse_point(text: str) -> tuple[str, list[float] | None]:
 
 def one_or_all(captions: list[str]) -> str | list[str] | None:
     """The `caption` that an option stands for, which may have been given any number of times."""
-    mended = [_BROKEN.sub("\ufffd", caption) for caption in captions]
-    return mended[0] if len(mended) == 1 else mended or None
+    return captions[0] if len(captions) == 1 else captions or None
 
 
 def parse_objects(options: Iterable[tuple[str, str]]) -> list[dict[str, Any]]:
@@ -76,7 +66,7 @@ def parse_objects(options: Iterable[tuple[str, str]]) -> list[dict[str, Any]]:
 
 def _parse(text: str, place: str) -> Any:
     try:
-        return json.loads(text, object_hook=_mended)
+        return json.loads(text)
     except json.JSONDecodeError as error:
         line = f"line {error.lineno}, " if "\n" in text else ""
         raise WhatwhereError(f"{place} is not valid JSON: {error.msg} ({line}column {error.colno}).") from None

@@ -12,7 +12,7 @@ from PIL import Image
 from pydantic import ValidationError
 
 from whatwhere.data.batches import Layout
-from whatwhere.data.keypoints import OPEN, VISIBLE, point_array
+from whatwhere.data.keypoints import OPEN, VISIBLE, filled_in, point_array
 from whatwhere.data.spec import MAX_PARTS
 from whatwhere.errors import UnreadText, WhatwhereError
 from whatwhere.models.family import Generator, Pathway, Request
@@ -24,7 +24,6 @@ from whatwhere.nn.noise import object_seeds
 from whatwhere.scene import Scene, SceneObject, explain, suggest
 
 _PIXELS_PER_BATCH = 2**18
-_LEAST_SIDE = 0.01  # Of a box that the model chooses.
 
 SceneLike = Scene | Mapping[str, Any]
 
@@ -75,6 +74,8 @@ class Model:
         if not isinstance(scene, Scene) or not all(isinstance(obj, SceneObject) for obj in scene.objects):
             fields = dict(scene) if isinstance(scene, Scene) else scene
             scene = Scene.model_validate(fields, context={"size": self.size})
+        if "objects" not in scene.model_fields_set and not scene.objects and len(self.labels) == 1 and self.keypoints:
+            scene = scene.model_copy(update={"objects": [SceneObject()]})
         self._check_text(scene)
         if scene.objects and "objects" not in self.generator.inputs:
             raise WhatwhereError("objects: this model has no layout encoding and no object pathway. Leave them out.")
@@ -139,21 +140,15 @@ class Model:
     @torch.inference_mode()
     def _posed(self, scene: Scene, obj: SceneObject) -> SceneObject:
         """`obj` with a box and every part. What was given stays exactly as it is."""
-        given, numbers = obj.keypoints or {}, self.header.spec.parts[str(obj.label)]
+        numbers = self.header.spec.parts[str(obj.label)]
         (points,) = point_array([obj], self.keypoints)
         if obj.box is not None and (points[numbers, 2] != OPEN).all():
             return obj
         with exact_fp32(self._device):
             pose = self.generator.pose(scene, obj, points)
-        rows = dict(zip(self._parts(str(obj.label)), pose.points[numbers].astype(float).round(4).tolist(), strict=True))
-        made = {
-            name: (x, y) if state == VISIBLE and 0 <= min(x, y) <= max(x, y) <= 1 else None
-            for name, (x, y, state) in rows.items()
-        }
-        corner = pose.box[:2].astype(float).clip(0, 1 - _LEAST_SIDE).round(4)
-        extent = ((pose.box[:2] + pose.box[2:]).clip(corner + _LEAST_SIDE, 1) - corner).round(4)
-        box = obj.box or (*corner.tolist(), *extent.tolist())
-        return obj.model_copy(update={"box": box, "keypoints": made | given})
+        box, (places, states) = pose.box.astype(float), np.split(pose.points[numbers].astype(float), [2], axis=1)
+        corners = np.array([box[:2], box[:2] + box[2:]])
+        return filled_in(obj, self._parts(str(obj.label)), corners, places, states[:, 0] == VISIBLE)
 
     def draw(self, scene: SceneLike, off: Pathway | None = None) -> Image.Image:
         """The picture of one scene. Its `info["scene"]` is the completed scene, as JSON.
