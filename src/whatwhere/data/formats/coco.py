@@ -16,7 +16,7 @@ from whatwhere.data.formats.poses import corners_of_joints, least_visible, numbe
 from whatwhere.data.records import Corners, RawBox, Record, corners_around, corners_of_xywh, number
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import new_folder
-from whatwhere.scene import Name, Scene, suggest
+from whatwhere.scene import Name, Point, Scene, suggest
 
 _SECTIONS = {"images", "annotations", "categories"}
 _GROUPS = TypeAdapter(dict[Name, list[Name]], config=ConfigDict(coerce_numbers_to_str=True))
@@ -138,6 +138,12 @@ def _corners(annotation: dict[str, Any], joints: list[list[float]]) -> Corners:
     return corners_of_xywh(bbox)
 
 
+def _keypoint_fields(points: Mapping[str, Point | None], parts: Iterable[str], size: tuple[int, int]) -> dict[str, Any]:
+    places = [points.get(name) for name in parts]
+    rows = ((round(place[0] * size[0], 6), round(place[1] * size[1], 6), 2) if place else (0, 0, 0) for place in places)
+    return {"keypoints": [value for row in rows for value in row], "num_keypoints": len(places) - places.count(None)}
+
+
 def write_coco(
     items: Iterable[tuple[Image.Image, Scene]],
     out: Path,
@@ -148,7 +154,8 @@ def write_coco(
     """Write `out/images/00000.png`, ... and `out/annotations.json`. `out` must be new or empty.
 
     Images are saved as they arrive. Categories are numbered from 1 in the order of `labels`. `attributes` declares the
-    groups that the labels are made of. The scenes' captions, if they have any, go to `out/captions.json`.
+    groups that the labels are made of. The scenes' captions, if they have any, go to `out/captions.json`, and an
+    object's own caption and keypoints go into its annotation.
     """
     ids = {label: index for index, label in enumerate(dict.fromkeys(labels), 1)}
     if attributes and (strays := [label for label in ids if not attribute_values(label, attributes)]):
@@ -159,6 +166,8 @@ def write_coco(
     images: list[dict[str, Any]] = []
     captions: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
+    parts: dict[int, dict[str, None]] = defaultdict(dict)
+    poses = []
     with new_folder(out) as folder:
         (folder / "images").mkdir()
         for index, (image, scene) in enumerate(items):
@@ -177,8 +186,18 @@ def write_coco(
                 bbox = [round(value * side, 6) for value, side in zip(obj.box, image.size * 2, strict=True)]
                 ours = {"id": len(annotations) + 1, "image_id": index + 1, "category_id": ids[obj.label]}
                 annotations.append(ours | {"bbox": bbox, "area": round(bbox[2] * bbox[3], 6), "iscrowd": 0})
+                if obj.caption:
+                    annotations[-1]["caption"] = obj.caption
+                parts[ids[obj.label]] |= dict.fromkeys(obj.keypoints or ())
+                poses.append((obj.keypoints or {}, image.size))
+        for annotation, (points, size) in zip(annotations, poses, strict=True):
+            if names := parts[annotation["category_id"]]:
+                annotation |= _keypoint_fields(points, names, size)
         common: dict[str, Any] = {"info": {"description": description}, "licenses": [], "images": images}
-        categories = [{"id": index, "name": label} for label, index in ids.items()]
+        categories = [
+            {"id": index, "name": label} | ({"keypoints": list(parts[index]), "skeleton": []} if parts[index] else {})
+            for label, index in ids.items()
+        ]
         document = common | {"categories": categories, "annotations": annotations}
         if attributes:
             document["attribute_groups"] = {name: list(values) for name, values in attributes.items()}
