@@ -1,5 +1,6 @@
 """`compact` on data with keypoints and captions: red and blue worms with a white head, beside plain green squares."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -182,6 +183,22 @@ def test_case_and_punctuation_do_not_matter(model):
 def test_what_it_cannot_honour_is_an_error(model, obj, words):
     with pytest.raises(WhatwhereError, match=words):
         model.draw({"objects": [obj]})
+
+
+def test_captions_also_steer_plain_boxes_and_backgrounds(tmp_path):
+    def picture(colour, sky, x):
+        image = Image.new("RGB", (SIDE, SIDE), {"day": (200, 200, 200), "night": (40, 40, 40)}[sky])
+        ImageDraw.Draw(image).rectangle((x, 24, x + 15, 39), colour)
+        box = {"label": "box", "box": [x / SIDE, 0.375, 0.25, 0.25]}
+        return image, Scene(objects=[box], caption=f"a {colour} box by {sky}")
+
+    cases = list(itertools.product(["red", "blue"], ["day", "night"], range(4, 44, 4)))
+    whatwhere.write_coco((picture(*case) for case in cases), tmp_path / "data", ["box"])
+    model = whatwhere.train(tmp_path / "data", tmp_path / "run", steps=200, batch_size=8, settings=QUICK, quiet=True)
+    for seed, (image, scene) in enumerate(picture(*case) for case in cases[::3]):
+        drawn, middle = model.draw(scene.model_copy(update={"seed": seed})), (scene.objects[0].box[0] + 0.125, 0.5)
+        assert pixel(drawn, middle).argmax() == pixel(image, middle).argmax()
+        assert abs(pixel(drawn, (0.5, 0.1)) - pixel(image, (0.5, 0.1))).max() < 50
 
 
 def test_keypoints_and_captions_can_be_left_unlearned(worms, tmp_path):

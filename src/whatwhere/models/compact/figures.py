@@ -15,6 +15,7 @@ _FINE, _BROAD = 0.02, 0.1  # The radii of the marks: about that of an eye or a l
 _BLEND = 0.02  # Within about this distance of a part, the first coat of paint has that part's colour alone.
 _COLOUR_GAIN = 2  # Brings colours to about the spread of the rest of the code.
 _STYLE = 128
+_OPPONENTS = [[1 / 3, 2.0, 0.8], [1 / 3, -2.0, 0.8], [1 / 3, 0.0, -1.6]]  # To brightness, redness and yellowness.
 _CRISP, _GENEROUS = 3, 0.4  # A figure is solid where the log odds of its being there pass minus the second.
 
 
@@ -57,6 +58,14 @@ class FigureDecoder(nn.Module):
             for weight in self.head.parameters():
                 weight.zero_()
         self.to(memory_format=torch.channels_last)
+
+    def to_opponents(self, codes: Tensor, back: bool = False) -> Tensor:
+        """Codes with their colours as people name them, in which hue counts for as much as brightness. Or `back`."""
+        if self.channels == 1:
+            return codes
+        basis = torch.tensor(_OPPONENTS)
+        colours = codes[:, : self.measured].unflatten(1, (-1, 3)) @ (basis.inverse() if back else basis).to(codes)
+        return torch.cat([colours.flatten(1), codes[:, self.measured :]], dim=1)
 
     def shares(self, matte: Tensor, figure: Figure) -> Tensor:
         """Objects x side x side x colours: what each pixel adds to each colour. A hidden part has that of the whole."""

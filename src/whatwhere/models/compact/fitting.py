@@ -91,9 +91,10 @@ def fit_posed(
     generator: CompactGenerator, config: "CompactConfig", objects: Coded, mirrored: Sequence[int], thorough: bool
 ) -> None:
     """An object's facts are its `pose_facts`. With `mirrored`, the mirror image of each pose is learned too."""
-    generator.figure_prior.fit(objects.groups, objects.codes[:, :0], objects.codes, config.variety or 1)
+    codes = generator.figure.to_opponents(objects.codes)
+    generator.figure_prior.fit(objects.groups, codes[:, :0], codes, config.variety or 1)
     if "figure" in generator.hints:
-        generator.hint("figure").fit(objects.captions, objects.groups, objects.codes, thorough)
+        generator.hint("figure").fit(objects.captions, objects.groups, codes, thorough)
 
     # An image that is no more than the object's box says nothing of its place, and has often been squashed.
     placed = objects.facts[:, 2:4].amin(1) < 0.99

@@ -88,7 +88,7 @@ class CompactGenerator(Generator):
         self.scenery = nn.Parameter(torch.zeros(1, *cells, channels[-1]))
         """What all backgrounds share at each place, such as the board under a fixed camera."""
         self.scene_prior = CodePrior(1, 0, scene_code, components=16)
-        hinted = {"scene": (1, scene_code)}
+        hinted: dict[str, tuple[int, ...]] = {"scene": (1, scene_code)}
 
         self.label, components = LabelVectors(spec), config.components or 1
         self._groups = {label: group for group, label in enumerate(spec.parts)}
@@ -107,7 +107,8 @@ class CompactGenerator(Generator):
             code = self.figure.code_size
             self.figure_prior = CodePrior(len(spec.parts), 0, code, most_components(code, components))
             self.poses = PosePrior(spec)
-            hinted |= {"figure": (len(spec.parts), code), "pose": (len(spec.parts), self.poses.size)}
+            hinted["figure"] = len(spec.parts), code, self.figure.owners.shape[1], spec.channels
+            hinted["pose"] = len(spec.parts), self.poses.size
 
         self._vocabulary, self._guidance = Vocabulary(spec.vocabulary), config.guidance
         self.inputs = frozenset({"objects", "object seeds"})
@@ -198,6 +199,7 @@ class CompactGenerator(Generator):
     def _draw_posed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Sprites:
         groups, side, figure = self.posed[layout.labels], self.figure.side, self.figures(layout)
         codes = self.figure_prior(groups, layout.boxes[:, :0], seeds, self._read("figure", captions, groups))
+        codes = self.figure.to_opponents(codes, back=True)
         grain = torch.from_numpy(seeded_noise(seeds ^ _GRAIN_STREAM, side**2)[1]).to(codes).view(-1, side, side, 1)
         colour, opacity, _ = self.figure(figure, self.figure.marks(figure), self.label(layout.labels), codes, grain)
         return Sprites(colour, opacity * self.fade)

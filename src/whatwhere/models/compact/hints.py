@@ -5,45 +5,73 @@ The picture networks never see text. So images with no caption teach them just a
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from whatwhere.models.compact.prior import Hint, observe
+from whatwhere.models.compact.prior import Hint
 from whatwhere.text.words import PADDING, UNKNOWN, Vocabulary
 
-_SIZE, _HIDDEN, _WINDOW = 48, 96, 5
-_BATCH, _PASSES, _STEPS = 64, 5, (100, 1500)
-_RATE, _DECAY, _DROPPED = 6e-3, 0.1, 0.1
+_SIZE, _HIDDEN = 32, 96
+_REACH = 5  # How many words on each side are a word's context.
+_SHADE = 0.55  # How far a colour may lie from the one that a word names.
+_COLOUR_PACE = 8  # A word's colour learns only from that word, and so has to learn faster than the shared weights.
+_BATCH, _PASSES, _STEPS = 48, 4, (100, 1500)
+_RATE, _DECAY, _DROPPED, _CLAIM_COST = 4e-3, 0.05, 0.1, 0.01
+
+
+class _Said(NamedTuple):
+    """What the known words of some captions say."""
+
+    owners: Tensor
+    """Captions x words: 1 where the word is in the caption."""
+    colours: Tensor
+    """Words x channels: the colour that each names."""
+    claims: Tensor
+    """Words x parts: the log odds that it is the word that sets a part's colour."""
+    firmness: Tensor
+    pull: Tensor
+    """Captions x the other numbers: the total firmness of the words' votes, and their sum weighted by it."""
 
 
 class Hints(nn.Module):
     """Each word votes for a code of its own. The words around it, and the group, say how firmly for each number.
 
-    So `red` means one thing wherever it stands, and `red belly` applies it to the belly.
+    A code may begin with a colour of `channels` numbers for each of `parts`. A word names one colour, and only the other
+    words say where that applies. So `red belly` is understood even if only crowns were ever called red.
     """
 
-    def __init__(self, vocabulary: Vocabulary, groups: int, size: int) -> None:
-        super().__init__()
-        self.vocabulary = vocabulary
-        self.words, self.groups = nn.Embedding(len(vocabulary), _SIZE), nn.Embedding(groups, _SIZE)
-        self.votes = nn.Linear(_SIZE, size)
-        self.context = nn.ModuleList(nn.Conv1d(a, _HIDDEN, _WINDOW, padding="same") for a in (_SIZE, _HIDDEN))
-        self.firmness = nn.Linear(_HIDDEN, size)
-        with torch.no_grad():
-            self.words.weight.mul_(0.3)
-            self.groups.weight.mul_(0.1)
-        self.requires_grad_(False)
+    fitted: Tensor
+    """0 until it has met a caption, and so has anything to say."""
 
-    def _evidence(self, numbers: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
-        """For each caption and each number of the code: the votes' total firmness, and their sum weighted by it."""
-        words, there = self.words(numbers), (numbers != PADDING)[:, None]
-        features = (words + self.groups(groups)[:, None]).mT
-        for layer in self.context:
-            features = layer(features * there).relu()
-        firmness = F.softplus(self.firmness(features.mT) - 4) * (numbers > UNKNOWN)[:, :, None]
-        return firmness.sum(1), (firmness * self.votes(words)).sum(1)
+    def __init__(self, vocabulary: Vocabulary, groups: int, size: int, parts: int = 0, channels: int = 0) -> None:
+        super().__init__()
+        self.vocabulary, self._shape, others = vocabulary, (parts, channels), size - parts * channels
+        self.words, self.groups = nn.Embedding(len(vocabulary), _SIZE), nn.Embedding(groups, _SIZE)
+        self.colours = nn.Parameter(torch.zeros(len(vocabulary), channels))
+        self.around, self.itself = nn.Linear(2 * _REACH * _SIZE, _HIDDEN), nn.Linear(_SIZE, _HIDDEN + 1)
+        self.scope = nn.Sequential(nn.GELU(), nn.Linear(_HIDDEN, _HIDDEN), nn.GELU(), nn.Linear(_HIDDEN, parts or 1))
+        self.votes, self.firmness = nn.Linear(_SIZE, others), nn.Linear(_HIDDEN, others)
+        self.register_buffer("fitted", torch.zeros(()))
+        self.requires_grad_(False)
+        self.words.weight.mul_(0.3)
+        self.groups.weight.mul_(0.1)
+        self.votes.weight.zero_()
+
+    def _said(self, numbers: Tensor, groups: Tensor) -> _Said:
+        rows, places = (numbers > UNKNOWN).nonzero(as_tuple=True)
+        offsets = torch.arange(2 * _REACH, device=numbers.device)
+        padded, known = F.pad(numbers, (_REACH, _REACH), value=PADDING), numbers[rows, places]
+        near = padded[rows[:, None], places[:, None] + offsets + (offsets >= _REACH)]
+        context = self.around((self.words(near) + self.groups(groups[rows])[:, None]).flatten(1))
+        words, owners = self.words(known), self.fitted * F.one_hot(rows, len(numbers)).T
+        own, strength = self.itself(words).split([_HIDDEN, 1], dim=1)
+        firmness = F.softplus(self.firmness(F.gelu(context + own)) - 3)
+        claims = (self.scope(context) + 4 * F.logsigmoid(strength))[:, : self._shape[0]]
+        pull = owners @ (firmness * self.votes(words))
+        return _Said(owners, _COLOUR_PACE * F.embedding(known, self.colours), claims, owners @ firmness, pull)
 
     def forward(self, captions: Sequence[Sequence[str]], groups: Tensor, guidance: float = 1) -> list[Hint | None]:
         """For each list of captions, the mean of their evidence, times `guidance`. None if no word is known."""
@@ -51,23 +79,53 @@ class Hints(nn.Module):
         if not any(counts):
             return [None] * len(counts)
         numbers = self.vocabulary.numbers(list(itertools.chain.from_iterable(captions))).to(groups.device)
-        firmness, pull = self._evidence(numbers, groups.repeat_interleave(groups.new_tensor(counts)))
+        said = self._said(numbers, groups.repeat_interleave(groups.new_tensor(counts)))
+        total = (said.owners @ said.claims.clamp(max=15).exp())[:, :, None]
+        # One claim prevails on each part, since a blend of red and black is neither. The narrower has the advantage, so
+        # that `black wings` holds on `a red bird`.
+        weights = (4 * (2.5 * said.claims - 1.5 * said.claims.mean(1, keepdim=True))).clamp(-60, 60).exp()
+        named = torch.einsum("cw,wp,wk->cpk", said.owners, weights, said.colours)
+        named = named / (said.owners @ weights)[:, :, None].clamp(min=1e-30)
+        sureness = (total / (1 + total)).expand_as(named)
+        firmness = torch.cat([sureness.flatten(1), said.firmness], dim=1)
+        pull = torch.cat([(sureness * named).flatten(1), said.pull], dim=1)
         return [
             Hint(guidance * firm.mean(0), pulls.sum(0) / firm.sum(0).clamp(min=1e-12)) if firm.any() else None
             for firm, pulls in zip(firmness.split(counts), pull.split(counts), strict=True)
         ]
 
+    def _split(self, codes: Tensor) -> tuple[Tensor, Tensor]:
+        start = self._shape[0] * self._shape[1]
+        return codes[:, :start].unflatten(1, self._shape), codes[:, start:]
+
+    def _loss(self, numbers: Tensor, groups: Tensor, codes: Tensor) -> Tensor:
+        """Each caption must pick its own code from among those of its group: each colour alone, and the rest as one."""
+        said, (colours, others) = self._said(numbers, groups), self._split(codes)
+        apart = torch.where(groups[:, None] == groups, 0, -torch.inf)
+        fits = said.pull @ others.T - said.firmness @ others.square().T / 2
+        loss = -(fits + apart).log_softmax(1).diagonal().mean()
+        if not colours.numel():
+            return loss
+        flat = colours.flatten(0, 1)
+        squares = said.colours.square().sum(1, keepdim=True) - 2 * said.colours @ flat.T + flat.square().sum(1)
+        alike = (-squares / (2 * _SHADE**2)).clamp(min=-20).exp()
+        # A rare colour is the more telling. With that taken out here, claims on rare and common ones can be compared.
+        alike = alike / (alike.mean(1, keepdim=True) + 0.01)
+        ratios = said.claims.clamp(max=15).exp()[:, None] * alike.unflatten(1, colours.shape[:2])
+        fits = (said.owners @ ratios.flatten(1)).log1p().unflatten(1, colours.shape[:2])
+        picking = -(fits + apart[:, :, None]).log_softmax(1).diagonal().sum() / len(codes)
+        return loss + picking + _CLAIM_COST * F.softplus(said.claims).sum() / len(codes)
+
     def fit(self, captions: Sequence[Sequence[str]], groups: Tensor, codes: Tensor, thorough: bool) -> None:
-        """Make each code as likely as can be, given a caption of its own and one Gaussian for each group."""
         owners = torch.arange(len(codes)).repeat_interleave(torch.tensor([len(texts) for texts in captions]).long())
         if not len(owners):
-            nn.init.constant_(self.firmness.bias, -1e3)
             return
         numbers = self.vocabulary.numbers(list(itertools.chain.from_iterable(captions)))
-        present, places = groups.unique(return_inverse=True)
-        means = torch.stack([codes[groups == group].mean(0) for group in present])
-        centred = [codes[groups == group] - mean for group, mean in zip(present, means, strict=True)]
-        covariances = torch.stack([rows.T @ rows / len(rows) for rows in centred]) + 0.01 * torch.eye(codes.shape[1])
+        self.fitted.fill_(1)
+        # A word starts with the mean colour of what it was said of.
+        known, means = numbers.flatten(), self._split(codes)[0].mean(1)[owners].repeat_interleave(numbers.shape[1], 0)
+        uses = known.bincount(minlength=len(self.colours)).clamp(min=1)
+        self.colours.zero_().index_add_(0, known, means).div_(_COLOUR_PACE * uses[:, None])
 
         steps = min(max(_PASSES * len(owners) // _BATCH, _STEPS[0]), _STEPS[thorough])
         optimizer = torch.optim.AdamW(self.requires_grad_().parameters(), _RATE, weight_decay=_DECAY, fused=True)
@@ -76,15 +134,9 @@ class Hints(nn.Module):
             optimizer.param_groups[0]["lr"] = _RATE * min(2 * (1 - step / steps), 1)
             chosen = torch.randint(len(owners), (_BATCH,), generator=rng)
             rows, some = owners[chosen], numbers[chosen]
-            some = some[:, : max(int((some != PADDING).sum(1).max()), 1)]
             some = some.where(torch.rand(some.shape, generator=rng) > _DROPPED, some.clamp(max=UNKNOWN))
             with torch.enable_grad():
-                firmness, pull = self._evidence(some, groups[rows])
-                firmness = firmness + 1e-4
-                target = pull / firmness
-                expected, _ = observe(covariances[places[rows]], firmness, (target - means[places[rows]])[:, None])
-                ((firmness * (codes[rows] - target).square()).sum(1) / 2 + expected[:, 0]).mean().backward()
-            nn.utils.clip_grad_norm_(self.parameters(), 5)
+                self._loss(some, groups[rows], codes[rows]).backward()
             optimizer.step()
             optimizer.zero_grad()
         self.requires_grad_(False)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from whatwhere.models.compact.config import CompactConfig
 
 _SCENES = 500  # The backgrounds' prior is fitted to about this many images.
+_RICH = 10_000  # Poses and captions are, where the data has them. A rare colour needs every example.
 _LEAST_BARE = 0.02  # An image with less background than this, such as a crop, has none to teach.
 
 
@@ -157,7 +158,8 @@ class CompactRecipe(Recipe):
         assert isinstance(generator, CompactGenerator)
         batch_size, live = self.config.batch_size or 1, self.generator
         scenes, boxed, posed = list[Coded](), list[Coded](), list[Coded]()
-        for batch in batches.survey(batch_size * (320 if thorough else 16), 2 * batch_size):
+        most = max(320 * batch_size, _RICH if live.has_posed or live.hints else 0) if thorough else 16 * batch_size
+        for batch in batches.survey(most, 2 * batch_size):
             scene_codes = self.scene_encoder(self.tone(batch.images))
             if sum(len(part.codes) for part in scenes) < _SCENES:
                 scenes.append(self._coded_scenes(generator, batch, scene_codes))
