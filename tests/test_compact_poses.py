@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw
 import whatwhere
 from whatwhere import Scene, UnreadText, WhatwhereError
 from whatwhere.data.keypoints import point_array
+from whatwhere.models.compact.config import CompactConfig
 from whatwhere.models.compact.cutout import cut_out
 from whatwhere.models.compact.prior import observe
 from whatwhere.models.compact.skeleton import Skeleton
@@ -221,6 +222,51 @@ def test_a_few_crops_train_with_a_pretrained_critic_and_resume(mode, backbone, t
     assert "figure_features" in (tmp_path / "run/log.jsonl").read_text()
     image = model.draw({"seed": 0, "caption": "a worm"})
     assert (image.mode, len(Scene.model_validate_json(image.info["scene"]).objects)) == (mode, 1)
+
+
+def test_training_says_which_poses_it_leaves_out(tmp_path, capsys):
+    def changed(number, image, scene):
+        worm, square = scene.objects
+        worm.keypoints = {f"kp_{n}": at for n, at in enumerate(worm.keypoints.values())} if number < 7 else None
+        square.keypoints = None if number else {"corner": square.box[:2]}
+        return image, scene
+
+    whatwhere.write_coco(
+        (changed(n, *item) for n, item in enumerate(pictures(9))), tmp_path / "data", ["worm", "square"]
+    )
+    whatwhere.train(tmp_path / "data", tmp_path / "run", steps=1, settings=QUICK)
+    said = capsys.readouterr().err
+    assert [words in said for words in ("boxes alone: square", "not learned from: 2", "No image is flipped")] == [
+        True
+    ] * 3
+
+
+def test_rare_poses_do_not_make_batches_huge(worms):
+    data = whatwhere.read_dataset(worms)
+    for number, sample in enumerate(data):
+        sample.scene.objects = sample.scene.objects[: number < 2]
+    assert CompactConfig().fitted(data)[0].batch_size == 32
+
+
+def test_a_new_combination_of_attributes_is_posed_too(tmp_path):
+    labels = ["red worm", "blue worm", "red eel"]
+    items = list(pictures(9, squares=False))
+    for number, (_, scene) in enumerate(items):
+        scene.objects[0].label = labels[number % 3]
+    whatwhere.write_coco(items, tmp_path / "data", labels, attributes={"hue": ["red", "blue"], "kind": ["worm", "eel"]})
+    model = whatwhere.train(tmp_path / "data", tmp_path / "run", steps=2, settings=QUICK, quiet=True)
+    new, old = (model.complete({"seed": 0, "objects": [lying(0.5, label=f"{hue} eel")]}) for hue in ("blue", "red"))
+    assert new.objects[0].keypoints == old.objects[0].keypoints
+
+
+def test_a_caption_on_a_label_that_never_had_one_is_reported(tmp_path):
+    items = list(pictures(4))
+    for _, scene in items:
+        scene.objects[0].caption, scene.caption = scene.caption, None
+    whatwhere.write_coco(items, tmp_path / "data", ["worm", "square"])
+    model = whatwhere.train(tmp_path / "data", tmp_path / "run", steps=1, settings=QUICK, quiet=True)
+    with pytest.warns(UnreadText, match="No 'square' had a caption"):
+        model.draw({"objects": [{"label": "square", "box": [0, 0, 0.2, 0.2], "caption": "red"}]})
 
 
 def test_the_cutout_finds_an_object_from_its_skeleton():

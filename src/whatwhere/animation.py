@@ -4,7 +4,7 @@ import itertools
 import json
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from whatwhere.clips import Clip
 from whatwhere.errors import WhatwhereError
 from whatwhere.models.model import Model, SceneLike, load
-from whatwhere.motion import HeldPose, between
+from whatwhere.motion import HeldPose, between, in_view
 from whatwhere.nn.noise import object_seeds
 from whatwhere.scene import Scene, SceneObject, explain, suggest
 from whatwhere.scene_files import read_scenes
@@ -42,6 +42,8 @@ class _Key:
     scene: Scene
     tracks: list[_Track]
     """One for each of the scene's objects."""
+    whole: list[SceneObject] = field(default_factory=list)
+    """Those objects completed, with what lies outside the image still on them."""
 
 
 def _read(model: Model, scenes: str | Path | Iterable[SceneLike], seed: int | None) -> list[_Key]:
@@ -56,9 +58,7 @@ def _read(model: Model, scenes: str | Path | Iterable[SceneLike], seed: int | No
     keys = []
     for place, given in itertools.islice(placed, MAX_FRAMES + 1):
         try:
-            scene = Scene.model_validate(
-                dict(given) if isinstance(given, Scene) else given, context={"size": model.size}
-            )
+            scene = model.read(given).model_copy()
             if seed is not None:
                 scene.seed = seed
         except ValidationError as error:
@@ -122,7 +122,7 @@ def _steadied(given: SceneObject, completed: SceneObject, track: _Track) -> Scen
         track.pose = HeldPose.of(completed, list(completed.keypoints))
         return completed
     track.pose = track.pose.follow(given, completed)
-    return track.pose.fill(given.model_copy(update={"label": completed.label}))
+    return track.pose.whole(given.model_copy(update={"label": completed.label}))
 
 
 def _complete(model: Model, keys: list[_Key]) -> None:
@@ -132,8 +132,8 @@ def _complete(model: Model, keys: list[_Key]) -> None:
     for key in keys:
         text = key.scene.model_dump(include={"caption", "text_vector"}, exclude_none=True) or text
         given = [_asked(model, obj, track, seed) for obj, track in zip(key.scene.objects, key.tracks, strict=True)]
-        key.scene = model.complete(key.scene.model_copy(update=text | {"seed": seed, "objects": given}), key.place)
-        key.scene.objects = list(map(_steadied, given, key.scene.objects, key.tracks))
+        key.scene = key.scene.model_copy(update=text | {"seed": seed, "objects": given})
+        key.whole = list(map(_steadied, given, model.complete(key.scene, key.place).objects, key.tracks))
 
 
 def _frames(keys: list[_Key], steps: int) -> Iterator[Scene]:
@@ -141,11 +141,11 @@ def _frames(keys: list[_Key], steps: int) -> Iterator[Scene]:
     for start, end in itertools.pairwise(keys):
         for step in range(steps):
             near, far, away = (start, end, step) if 2 * step < steps else (end, start, steps - step)
-            goals = dict(zip(far.tracks, far.scene.objects, strict=True))
-            pairs = zip(near.tracks, near.scene.objects, strict=True)
-            objects = [between(obj, goals.get(track, obj), away / steps) for track, obj in pairs]
+            goals = dict(zip(far.tracks, far.whole, strict=True))
+            pairs = zip(near.tracks, near.whole, strict=True)
+            objects = [in_view(between(obj, goals.get(track, obj), away / steps)) for track, obj in pairs]
             yield near.scene.model_copy(update={"objects": objects})
-    yield keys[-1].scene
+    yield keys[-1].scene.model_copy(update={"objects": list(map(in_view, keys[-1].whole))})
 
 
 def animate(
@@ -162,7 +162,7 @@ def animate(
 
     `scenes` are the key scenes, or a `.jsonl` or `.json` file of them. It takes `frames` frames to get from one to the
     next, so with 1 each scene is a frame. `loop` plays it over and over (`repeat`), there and back (`bounce`), or
-    `once`. `seed` replaces the scenes' own. The file records the completed key scenes.
+    `once`. `seed` replaces the scenes' own. The file records the key scenes with their seeds.
     """
     if loop not in get_args(Loop):
         raise WhatwhereError(f"There is no loop {loop!r}. {suggest(str(loop), get_args(Loop))}")

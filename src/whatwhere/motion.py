@@ -5,11 +5,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from whatwhere.data.keypoints import LEAST_SIDE, filled_in
+from whatwhere.data.keypoints import LEAST_SIDE, clipped_box, shown
 from whatwhere.scene import Point, SceneObject
 
 _NEW_POSE = 0.3  # Given parts that shift this far against each other, in object sizes, ask for a new pose.
 _MOST_SCALING = 4  # Given parts that spread or gather by more than this factor are not the same pose at another size.
+_ROUNDING = 1e-9
 
 Numbers = NDArray[np.float64]
 
@@ -28,13 +29,23 @@ def between(near: SceneObject, far: SceneObject, share: float) -> SceneObject:
     def moved(name: str, point: Point) -> Point:
         goal = (far.keypoints or {})[name]
         if goal is None:
-            x, y = (box[:2] + (point - start[:2]) * box[2:] / start[2:]).clip(0, 1).tolist()
+            x, y = (box[:2] + (point - start[:2]) * box[2:] / start[2:]).tolist()
         else:
             x, y = _mix(np.array(point), np.array(goal), share).tolist()
         return x, y
 
     keypoints = near.keypoints and {name: point and moved(name, point) for name, point in near.keypoints.items()}
     return near.model_copy(update={"box": tuple(box.tolist()), "keypoints": keypoints})
+
+
+def in_view(obj: SceneObject) -> SceneObject:
+    """`obj` with its box clipped to the image, and without the parts that have left it."""
+    corner, extent = np.reshape(obj.box or (), (2, 2))
+    if corner.min() < 0 or (corner + extent).max() > 1 + _ROUNDING or extent.min() <= 0:
+        obj = obj.model_copy(update={"box": clipped_box(np.array([corner, corner + extent]))})
+    return obj.model_copy(
+        update={"keypoints": obj.keypoints and {name: shown(at) for name, at in obj.keypoints.items()}}
+    )
 
 
 def _places(obj: SceneObject, parts: list[str]) -> Numbers:
@@ -100,5 +111,9 @@ class HeldPose(NamedTuple):
         corners, points = _mix(corners, fresh.corners, share), _mix(start, end, shares[:, None])
         return HeldPose(self.parts, corners, points, support, visible)
 
-    def fill(self, given: SceneObject) -> SceneObject:
-        return filled_in(given, self.parts, self.corners, self.points, self.visible)
+    def whole(self, given: SceneObject) -> SceneObject:
+        """`given`, with what it leaves open taken from this pose, even outside the image."""
+        rows = zip(self.parts, self.points.round(4).tolist(), self.visible, strict=True)
+        made = {name: tuple(point) if visible else None for name, point, visible in rows}
+        box = given.box or (*self.corners[0].round(4).tolist(), *(self.corners[1] - self.corners[0]).round(4).tolist())
+        return given.model_copy(update={"box": box, "keypoints": made | (given.keypoints or {})})

@@ -60,6 +60,13 @@ def test_where_data_sets_disagree_a_picture_is_held_out_unless_its_name_is_commo
     assert [p.kind for p in data.problems] == ["copy of a held-out image, not trained on"] * (split == "test")
 
 
+@pytest.mark.parametrize(("folders", "split"), [(("photos", "crops"), "test"), (("train", "test"), "train")])
+def test_data_sets_that_are_read_through_one_folder_are_still_told_apart(folders, split):
+    pair = (sample("all", "Laysan_Albatross_0046_18", n, name) for n, name in enumerate(("train", "test")))
+    data = Dataset(replace(s, path=s.path.parent / sub / s.path.name) for s, sub in zip(pair, folders, strict=True))
+    assert with_splits(data)[0].split == split
+
+
 def test_without_splits_a_picture_in_two_data_sets_is_on_one_side():
     data = with_splits(Dataset(sample(root, f"bird_{n}_7", f"{n}{root}") for root in "ab" for n in range(30)))
     assert len(select(data, "val")) == 6

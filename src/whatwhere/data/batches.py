@@ -17,7 +17,7 @@ from torch import Tensor
 from whatwhere.data.augment import cut_view
 from whatwhere.data.cache import ImageCache
 from whatwhere.data.dataset import Dataset
-from whatwhere.data.keypoints import point_array
+from whatwhere.data.keypoints import VISIBLE, point_array
 from whatwhere.data.spec import DataSpec
 
 _LEAST_BOX = np.array([0, 0, 1e-5, 1e-5], np.float32)  # Warps divide by the width and height.
@@ -164,9 +164,10 @@ class Batches:
         counts = np.bincount(self._labels)
         owners = np.repeat(np.arange(len(self)), np.diff(self._starts))
         centres = (self._boxes[:, :2] + self._boxes[:, 2:] / 2).tolist()
+        posed_first = np.argsort(~(self._points[:, :, 2] == VISIBLE).any(1), kind="stable")
         picks: dict[_Pick, None] = {}
         for label in np.argsort(counts, kind="stable"):
-            for obj in np.flatnonzero(self._labels == label)[: max(most // (2 * len(counts)), 1)]:
+            for obj in posed_first[self._labels[posed_first] == label][: max(most // (2 * len(counts)), 1)]:
                 # An image that has to be cut is cut around the object.
                 fits = self._images[owners[obj]].shape[1::-1] == self._size
                 picks[_Pick(owners[obj]) if fits else _Pick(owners[obj], tuple(centres[obj]))] = None

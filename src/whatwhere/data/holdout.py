@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from whatwhere.data.dataset import Dataset, Problem, Split
+from whatwhere.data.dataset import Dataset, Problem, Sample, Split
 from whatwhere.data.folder import fold
-from whatwhere.data.splits import strictest
+from whatwhere.data.splits import split_mentioned, strictest
 from whatwhere.errors import WhatwhereError
 
 HELD_OUT_SHARE = 0.1
@@ -19,6 +19,18 @@ _COMMON_NAME = re.compile(r"\D*\d{0,8}\D*")  # Unrelated data sets each have a `
 
 Picture = list[int]
 """The places in a data set of the samples that show one picture."""
+
+
+def _is_rare(stem: str) -> bool:
+    return not _COMMON_NAME.fullmatch(stem)
+
+
+def _one_picture(stem: str, namesakes: list[Sample], telling: Callable[[str], bool]) -> bool:
+    """Whether files of one name are in different data sets. Read as one, those differ in more than a split's folder."""
+    if len({sample.root for sample in namesakes}) > 1:
+        return telling(stem)
+    homes = {tuple(name for name in sample.path.parent.parts if not split_mentioned(name)) for sample in namesakes}
+    return len(homes) > 1 and _is_rare(stem)
 
 
 def _pictures(data: Dataset, telling: Callable[[str], bool] = bool) -> list[Picture]:
@@ -31,7 +43,7 @@ def _pictures(data: Dataset, telling: Callable[[str], bool] = bool) -> list[Pict
         by_stem[fold(sample.path.stem)].append(sample)
     copies = {sample.file_digest: {sample.file_digest} for sample in data}
     for stem, namesakes in by_stem.items():
-        if len({sample.root for sample in namesakes}) > 1 and telling(stem):
+        if len(namesakes) > 1 and _one_picture(stem, namesakes, telling):
             united = set[str]().union(*(copies[sample.file_digest] for sample in namesakes))
             copies |= dict.fromkeys(united, united)
     pictures = defaultdict(list)
@@ -67,7 +79,7 @@ def with_splits(data: Dataset) -> Dataset:
     The user's splits are kept, and images in none of them are trained on. Data with no split, or a lone one, has some
     held out as `val`, the same on every machine and in every run. A copy of a held-out picture is never trained on.
     """
-    pictures = _pictures(data, lambda stem: not _COMMON_NAME.fullmatch(stem))
+    pictures = _pictures(data, _is_rare)
     if len({sample.split or "train" for sample in data}) < 2:
         return _holding_out(data, _spare(data, pictures)[: min(int(len(pictures) * HELD_OUT_SHARE), MOST_HELD_OUT)])
     splits: list[Split] = [sample.split or "train" for sample in data]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from whatwhere.scene import SceneObject
+from whatwhere.scene import Box, Point, SceneObject
 
 VISIBLE, HIDDEN, OPEN = 1, 0, -1
 """The third number of a point. An open part was not annotated, or is left to the model."""
@@ -29,35 +29,31 @@ def point_array(objects: Sequence[SceneObject], parts: Sequence[str]) -> NDArray
     return points
 
 
-def filled_in(
-    obj: SceneObject,
-    parts: Sequence[str],
-    corners: NDArray[np.float64],
-    places: NDArray[np.float64],
-    visible: NDArray[np.bool_],
-) -> SceneObject:
-    """`obj`, with what it leaves open taken from a pose. A part that lies outside the image is hidden."""
-    corner = corners[0].clip(0, 1 - LEAST_SIDE).round(4)
-    extent = (corners[1].clip(corner + LEAST_SIDE, 1).round(4) - corner).round(4)
-    shown = visible & ((places >= 0) & (places <= 1)).all(1)
-    rows = zip(parts, places.round(4).tolist(), shown, strict=True)
-    made = {name: tuple(place) if there else None for name, place, there in rows}
-    box = obj.box or (*corner.tolist(), *extent.tolist())
-    return obj.model_copy(update={"box": box, "keypoints": made | (obj.keypoints or {})})
+def clipped_box(corners: NDArray[np.float64]) -> Box:
+    """The part of the box between two corners that is in the image, or a sliver at its edge."""
+    x, y = corner = corners[0].clip(0, 1 - LEAST_SIDE).round(4)
+    width, height = (corners[1].clip(corner + LEAST_SIDE, 1).round(4) - corner).round(4)
+    return float(x), float(y), float(width), float(height)
+
+
+def shown(point: Point | None) -> Point | None:
+    """A part that lies outside the image is hidden."""
+    return point if point and 0 <= min(point) <= max(point) <= 1 else None
 
 
 def mirror_order(parts: Sequence[str], declared: Iterable[tuple[str, str]] = ()) -> list[int]:
     """For each part, the one that takes its place in a mirror image. Empty if that cannot be told.
 
-    Declared pairs come first. Else names tell, as `left_eye`, `r ankle` and `LWrist` do and numbers do not.
+    Declared pairs come first. Else names tell, as `left_eye`, `r ankle` and `LWrist` do and `7` or `kp_7` do not.
     """
     partners: Mapping[str, str] = {a: b for pair in declared for a, b in (pair, pair[::-1])}
-    if any(name.isdigit() and name not in partners for name in parts):
-        return []
     numbers = {name.casefold(): number for number, name in enumerate(parts)}
 
     def partner(name: str) -> str:
         swaps = (name[: side.start()] + _OTHER[side[0].lower()] + name[side.end() :] for side in _SIDE.finditer(name))
         return partners.get(name) or next((swap for swap in swaps if swap.casefold() in numbers), name)
 
-    return [numbers.get(partner(name).casefold(), number) for number, name in enumerate(parts)]
+    order = [numbers.get(partner(name).casefold(), number) for number, name in enumerate(parts)]
+    # `kp_3` may be either side's, while `left_toe_3` has found its partner.
+    lone = (name for number, name in enumerate(parts) if order[number] == number and name not in partners)
+    return [] if any(name[-1].isdigit() for name in lone) else order

@@ -4,7 +4,7 @@ import itertools
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
@@ -49,6 +49,11 @@ class DataSpec(Strict):
         """For each label, the place of its value in each group."""
         return list(itertools.product(*(range(len(values)) for values in self.groups)))
 
+    def most_alike(self, label: int, among: Iterable[int]) -> int:
+        """The label that shares most attributes with `label`. Later groups, the nouns, count for more."""
+        parts = self.label_parts()
+        return max(among, key=lambda other: [a == b for a, b in zip(parts[label], parts[other], strict=True)][::-1])
+
     def with_keypoints(self, data: Dataset) -> Self:
         """A copy that knows the parts of the labels that have enough annotated poses to learn from."""
         names: dict[str, dict[str, None]] = defaultdict(dict)
@@ -59,11 +64,19 @@ class DataSpec(Strict):
         kept = [label for label in counts if posed[label] >= min(_POSED_SHARE * counts[label], _POSED_COUNT)]
         keypoints = list({name: None for label in kept for name in names[label]})
         if len(keypoints) > MAX_PARTS:
-            raise WhatwhereError(f"{data.name} has {len(keypoints):,} kinds of keypoint, and the limit is {MAX_PARTS}.")
+            raise WhatwhereError(
+                f"{data.name} has {len(keypoints):,} kinds of keypoint, and the limit is {MAX_PARTS}. "
+                "Use fewer, or train compact on the boxes alone with --set keypoints=false."
+            )
+        parts = {label: sorted(map(keypoints.index, names[label])) for label in kept}
+        seen = [number for number, label in enumerate(self.labels) if label in counts]
+        for number, label in enumerate(self.labels) if parts else ():
+            if label not in counts and (like := self.labels[self.most_alike(number, seen)]) in parts:
+                parts[label] = parts[like]
         return self.model_copy(
             update={
                 "keypoints": keypoints,
-                "parts": {label: sorted(map(keypoints.index, names[label])) for label in kept},
+                "parts": parts,
                 "mirrored": mirror_order(keypoints, {pair for sample in data for pair in sample.mirrored}),
             }
         )

@@ -12,7 +12,7 @@ from PIL import Image
 from pydantic import ValidationError
 
 from whatwhere.data.batches import Layout
-from whatwhere.data.keypoints import OPEN, VISIBLE, filled_in, point_array
+from whatwhere.data.keypoints import OPEN, VISIBLE, clipped_box, point_array, shown
 from whatwhere.data.spec import MAX_PARTS
 from whatwhere.errors import UnreadText, WhatwhereError
 from whatwhere.models.family import Generator, Pathway, Request
@@ -70,12 +70,17 @@ class Model:
             fault = explain(error) if isinstance(error, ValidationError) else str(error)
             raise WhatwhereError(f"{place}: {fault}" if place else fault) from None
 
-    def _complete(self, scene: SceneLike) -> Scene:
+    def read(self, scene: SceneLike) -> Scene:
+        """`scene` as a checked `Scene`. A model of one posed label draws one object unless it is told of any."""
         if not isinstance(scene, Scene) or not all(isinstance(obj, SceneObject) for obj in scene.objects):
             fields = dict(scene) if isinstance(scene, Scene) else scene
             scene = Scene.model_validate(fields, context={"size": self.size})
         if "objects" not in scene.model_fields_set and not scene.objects and len(self.labels) == 1 and self.keypoints:
-            scene = scene.model_copy(update={"objects": [SceneObject()]})
+            return scene.model_copy(update={"objects": [SceneObject()]})
+        return scene
+
+    def _complete(self, given: SceneLike) -> Scene:
+        scene = self.read(given)
         self._check_text(scene)
         if scene.objects and "objects" not in self.generator.inputs:
             raise WhatwhereError("objects: this model has no layout encoding and no object pathway. Leave them out.")
@@ -146,9 +151,10 @@ class Model:
             return obj
         with exact_fp32(self._device):
             pose = self.generator.pose(scene, obj, points)
-        box, (places, states) = pose.box.astype(float), np.split(pose.points[numbers].astype(float), [2], axis=1)
-        corners = np.array([box[:2], box[:2] + box[2:]])
-        return filled_in(obj, self._parts(str(obj.label)), corners, places, states[:, 0] == VISIBLE)
+        rows = zip(self._parts(str(obj.label)), pose.points[numbers].astype(float).round(4).tolist(), strict=True)
+        made = {name: shown((x, y)) if state == VISIBLE else None for name, (x, y, state) in rows}
+        box = obj.box or clipped_box(pose.box.astype(float).reshape(2, 2).cumsum(0))
+        return obj.model_copy(update={"box": box, "keypoints": made | (obj.keypoints or {})})
 
     def draw(self, scene: SceneLike, off: Pathway | None = None) -> Image.Image:
         """The picture of one scene. Its `info["scene"]` is the completed scene, as JSON.

@@ -157,13 +157,13 @@ class Residual(nn.Module):
         return self.closing(self.second(self.first(x)).add_(x))
 
 
-def initialise(network: nn.Module, orthogonal: bool = False) -> None:
-    """Weights from N(0, 0.02²) or orthogonal, and batch-norm scales from N(1, 0.02²). All are drawn on the CPU."""
+def initialise(network: nn.Module, orthogonal: bool = False, spread: float = 0.02) -> None:
+    """Weights from N(0, spread²) or orthogonal, and batch-norm scales from N(1, 0.02²). All are drawn on the CPU."""
     if isinstance(network, Layer):
         weight = torch.empty(network.shape)
-        network.assign(nn.init.orthogonal_(weight) if orthogonal else weight.normal_(0, 0.02))
+        network.assign(nn.init.orthogonal_(weight) if orthogonal else weight.normal_(0, spread))
     elif isinstance(network, Norm):
         network.weight.data.copy_(torch.empty(network.weight.shape).normal_(1, 0.02))
     else:
         for child in network.children():
-            initialise(child, orthogonal)
+            initialise(child, orthogonal, spread)

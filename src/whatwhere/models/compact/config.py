@@ -7,6 +7,7 @@ from typing import Self
 from pydantic import Field, field_validator
 
 from whatwhere.data.dataset import Dataset
+from whatwhere.data.holdout import select
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.generator import CompactGenerator
 from whatwhere.models.compact.prior import PER_COMPONENT
@@ -80,17 +81,38 @@ class CompactConfig(Config):
             raise ValueError("use 32, 64, 96 or 128.")
         return frame
 
-    def fitted(self, data: Dataset) -> tuple[Self, DataSpec]:
+    def _spec(self, data: Dataset) -> DataSpec:
         spec = DataSpec.of(data, self.size)
-        spec = spec.with_keypoints(data) if self.keypoints else spec
+        return spec.with_keypoints(data) if self.keypoints else spec
+
+    def notes(self, data: Dataset, usable: Dataset) -> list[str]:
+        training = select(usable, "train")
+        if not (self.keypoints and training.keypoints):
+            return []
+        spec, lines = self._spec(training), []
+        objects = [obj for sample in training for obj in sample.scene.objects]
+        if few := sorted({str(obj.label) for obj in objects if obj.keypoints} - spec.parts.keys()):
+            lines.append(f"Labels with too few poses, which are learned by their boxes alone: {', '.join(few)}")
+        if bare := sum(obj.label in spec.parts and not obj.keypoints for obj in objects):
+            lines.append(f"Objects of a posed label that lack keypoints, and so are not learned from: {bare:,}")
+        if self.flip and spec.keypoints and not spec.mirrored:
+            lines.append("No image is flipped, because the parts' names do not tell left from right")
+        return lines
+
+    def fitted(self, data: Dataset) -> tuple[Self, DataSpec]:
+        spec = self._spec(data)
         if self.captions:
             parts = (part for sample in data for part in (sample.scene, *sample.scene.objects))
             spec.vocabulary = common_words(caption for part in parts for caption in part.captions)
         width, height = spec.size
-        sides = [max(o.box[2] * width, o.box[3] * height) for s in data for o in s.scene.objects if o.box]
-        batch_size = min(_OBJECTS_PER_STEP * len(data) / len(sides), _PIXELS_PER_STEP / (width * height), 32)
-        amount = min(max(math.log(len(sides) / _FEW, _MANY / _FEW), 0), 1)
+        learned = (
+            obj for sample in data for obj in sample.scene.objects if obj.keypoints or obj.label not in spec.parts
+        )
+        sides = [max(obj.box[2] * width, obj.box[3] * height) for obj in learned if obj.box]
         side, all_posed = statistics.median(sides), len(spec.parts) == len(spec.labels)
+        per_step = _POSED_PER_STEP if all_posed else _OBJECTS_PER_STEP
+        batch_size = min(per_step * len(data) / len(sides), _PIXELS_PER_STEP / (width * height), 32)
+        amount = min(max(math.log(len(sides) / _FEW, _MANY / _FEW), 0), 1)
         chosen = {
             "size": max(spec.size),
             "batch_size": max(round(batch_size), 2),
@@ -98,7 +120,7 @@ class CompactConfig(Config):
             "components": max(min(max(data.labels.values()) // PER_COMPONENT, _COMPONENTS // len(spec.labels), 64), 1),
             "sharpen_from": 0.3,
             **{name: round(few + amount * (many - few), 3) for name, (few, many) in _BY_AMOUNT.items()},
-            **({"batch_size": max(round(_POSED_PER_STEP * len(data) / len(sides)), 2), **_POSED} if all_posed else {}),
+            **(_POSED if all_posed else {}),
         }
         return self.model_copy(update={key: value for key, value in chosen.items() if getattr(self, key) is None}), spec
 

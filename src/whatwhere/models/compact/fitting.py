@@ -1,7 +1,7 @@
 """What `compact` learns without its training steps: the priors over codes and poses, and what captions say of them."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import torch
@@ -54,6 +54,11 @@ def _well_known(settings: Tensor, misses: Tensor, seen: Tensor) -> Tensor:
     return whole & (misses <= 1.25 * misses[whole].median() + 1 / 255)
 
 
+def _unseen(generator: CompactGenerator, labels: Iterable[int], seen: list[int]) -> list[tuple[int, int]]:
+    """Each new combination of attributes, with the label that it borrows from."""
+    return [(label, generator.spec.most_alike(label, seen)) for label in set(labels) - set(seen)]
+
+
 def fit_scenes(generator: CompactGenerator, scenes: Coded, thorough: bool) -> None:
     """A scene's facts are how far its background misses, and then a map of where that was seen."""
     known = scenes.only(_well_known(generator.split_scene(scenes.codes)[0], scenes.facts[:, 0], scenes.facts[:, 1:]))
@@ -65,21 +70,19 @@ def fit_scenes(generator: CompactGenerator, scenes: Coded, thorough: bool) -> No
 def fit_boxed(generator: CompactGenerator, config: "CompactConfig", objects: Coded, thorough: bool) -> None:
     """An object's facts are its conditions: its geometry, and its scene's code."""
     labels, codes, conditions, captions = objects
-    prior, parts = generator.object_prior, generator.label.parts
+    prior = generator.object_prior
     # Objects that the image's edge cuts off would pass their straight sides on to whole ones, so where a label has
     # enough whole objects, those alone set its range of looks and shapes.
     whole = conditions[:, CUT_OFF].sum(1) == 0
-    whole |= labels[whole].bincount(minlength=len(parts))[labels] < PER_COMPONENT
+    whole |= labels[whole].bincount(minlength=len(generator.posed))[labels] < PER_COMPONENT
     prior.fit(labels, conditions, codes, config.variety or 1, typical=whole)
     ends, seen = conditions.new_tensor([0.005, 0.995]), labels.unique()
     for label in seen.tolist():
         generator.geometry_range[label] = conditions[labels == label, :GEOMETRY].quantile(ends, dim=0)
         generator.geometry_range[label, :, SHAPE] = conditions[whole & (labels == label), SHAPE].quantile(ends, dim=0)
-    # A new combination of attributes borrows from the most alike label. Later groups, the nouns, count for more.
-    for label in set(range(len(parts))) - set(seen.tolist()):
-        nearest = int(seen[((parts[seen] == parts[label]) * 2 ** torch.arange(parts.shape[1])).sum(1).argmax()])
-        prior.copy(nearest, label)
-        generator.geometry_range[label] = generator.geometry_range[nearest]
+    for label, like in _unseen(generator, range(len(generator.posed)), seen.tolist()):
+        prior.copy(like, label)
+        generator.geometry_range[label] = generator.geometry_range[like]
     if "object" in generator.hints:
         rest = codes - torch.cat(
             [prior.expected(*chunk) for chunk in zip(labels.split(4096), conditions.split(4096), strict=True)]
@@ -108,5 +111,11 @@ def fit_posed(
         groups, captions = groups.repeat(2), [*captions, *captions]
         boxes, points = torch.cat([boxes, other_boxes]), torch.cat([points, other_points])
     vectors = generator.poses.fit(groups, boxes, points)
+    labels = [generator.spec.labels.index(label) for label in generator.spec.parts]
+    for pair in _unseen(generator, labels, [labels[group] for group in groups.unique().tolist()]):
+        group, like = map(labels.index, pair)
+        generator.figure_prior.copy(like, group)
+        generator.poses.mixture.copy(like, group)
+        generator.poses.placing[group] = generator.poses.placing[like]
     if "pose" in generator.hints:
         generator.hint("pose").fit(captions, groups, vectors, thorough=False)

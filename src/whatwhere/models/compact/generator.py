@@ -6,6 +6,7 @@ keypoints and grown by the margin.
 
 import itertools
 import math
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,6 +19,7 @@ from torch.nn import functional as F
 from whatwhere.data.batches import Layout
 from whatwhere.data.keypoints import VISIBLE
 from whatwhere.data.spec import DataSpec
+from whatwhere.errors import UnreadText
 from whatwhere.models.compact.figures import FigureDecoder
 from whatwhere.models.compact.hints import Hints
 from whatwhere.models.compact.layers import Decoder, saturate, widen
@@ -79,6 +81,7 @@ class CompactGenerator(Generator):
     def __init__(self, config: "CompactConfig", spec: DataSpec) -> None:
         super().__init__()
         width, height = spec.size
+        self.spec = spec
         self.frame, self.margin, self.channels = config.frame or 32, config.margin, spec.channels
         labels, scene_code = len(spec.labels), config.scene_code + spec.channels
 
@@ -228,6 +231,11 @@ class CompactGenerator(Generator):
         if off == "global":
             images = torch.zeros_like(images)
         captions = [obj.captions or scene.captions for scene in scenes for obj in scene.objects]
+        for label in {obj.label for scene in scenes for obj in scene.objects if obj.captions}:
+            if not self.hint("figure" if label in self._groups else "object").fitted:
+                warnings.warn(
+                    f"No {label!r} had a caption in training, so its own is not used.", UnreadText, stacklevel=2
+                )
         depth = 16 + (24 + layout.points.shape[1] if self.has_posed else 0)
         chunk = _SPRITE_VALUES // max(images[0].numel(), depth * self.frame**2)
         for start in range(0, len(object_seeds), chunk):

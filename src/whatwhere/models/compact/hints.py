@@ -39,8 +39,8 @@ class _Said(NamedTuple):
 class Hints(nn.Module):
     """Each word votes for a code of its own. The words around it, and the group, say how firmly for each number.
 
-    A code may begin with a colour of `channels` numbers for each of `parts`. A word names one colour, and only the other
-    words say where that applies. So `red belly` is understood even if only crowns were ever called red.
+    A code may begin with a colour of `channels` numbers for each of `parts`. A word names one colour, and only the
+    other words say where that applies. So `red belly` is understood even if only crowns were ever called red.
     """
 
     fitted: Tensor

@@ -111,21 +111,25 @@ class PosePrior(nn.Module):
         places = (offers[:, :, :-parts] * _SCALES[:, None] / _UNITS).unflatten(2, (-1, 2)) / canvas + origin
 
         spill = ((places[:, :, -2] - 0.5).abs() + places[:, :, -1] / 2 - 0.5).relu().sum(2)
+        # Two points show the size that is meant. Held to the usual, a small object would be a large one seen end on.
+        habit = 4 if fixed.sum() < 2 else 0.5
         odds = (
             odds[:, None]
             + evidence[:, : len(_SCALES)]
             - 2 * (fixed.sum() - 1) * _SCALES.log()  # The change of units, for all but the place that sets the origin.
-            - ((_SCALES.log() - usual[2]) / (_VARIETY * spread[2] + 0.05)).square().div(4).log1p() * 4
+            - ((_SCALES.log() - usual[2]) / (_VARIETY * spread[2] + 0.05)).square().div(4).log1p() * habit
             - (spill / _SPILL).square().log1p() * 3
         )
         gumbel = -(-torch.special.log_ndtr(luck)).log()
         best = (odds.flatten() + gumbel).argmax()
-        return self._settled(places.flatten(0, 1)[best], offers.flatten(0, 1)[best, -parts:] > 0, given, fixed, states)
+        return self._settled(places.flatten(0, 1)[best], offers.flatten(0, 1)[best, -parts:], given, fixed, states)
 
     @staticmethod
-    def _settled(places: Tensor, shown: Tensor, given: Tensor, fixed: Tensor, states: Tensor) -> Pose:
+    def _settled(places: Tensor, showing: Tensor, given: Tensor, fixed: Tensor, states: Tensor) -> Pose:
         """The pose with what was given put back, and with its box around its visible parts."""
-        places, shown = given.where(fixed[:, None], places), shown.where(states == OPEN, states == VISIBLE)
+        places, shown = given.where(fixed[:, None], places), (showing > 0).where(states == OPEN, states == VISIBLE)
+        if not shown.any():
+            shown = (states == OPEN) & (showing == showing.where(states == OPEN, -torch.inf).max())
         parts, centre, extent = places[:-2], places[-2], places[-1].abs()
         start, end = centre - extent / 2, centre + extent / 2
         if not fixed[-1]:

@@ -36,7 +36,7 @@ class GawwnRecipe(Recipe):
         generator = self.generator
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.config.seed)
-            initialise_as_torch7(self)
+            initialise_as_torch7(self, self.config.width)
             if self.config.smooth_start:
                 start_smooth(generator.painter.picture)
         if generator.reader is not None:

@@ -48,12 +48,13 @@ def with_poses(data: Dataset) -> Dataset:
 
 
 def _lent_caption(sample: Sample) -> Sample:
-    """An image without a caption, whose objects all have theirs, is described by that of the largest."""
+    """An image without a caption takes that of its largest captioned object. The other objects do not inherit it."""
     scene = sample.scene
-    if scene.captions or not all(obj.captions for obj in scene.objects):
+    if scene.captions or not (told := [obj for obj in scene.objects if obj.captions]):
         return sample
-    largest = max(scene.objects, key=lambda obj: obj.box[2] * obj.box[3] if obj.box else 0)
-    return replace(sample, scene=scene.model_copy(update={"caption": largest.caption}))
+    largest = max(told, key=lambda obj: obj.box[2] * obj.box[3] if obj.box else 0)
+    objects = [obj if obj.captions else obj.model_copy(update={"caption": ""}) for obj in scene.objects]
+    return replace(sample, scene=scene.model_copy(update={"caption": largest.caption, "objects": objects}))
 
 
 def described(training: Dataset, config: "GawwnConfig") -> Dataset:

@@ -87,9 +87,12 @@ def start_smooth(network: nn.Module) -> None:
             layer.assign(torch.randn(outputs, inputs, 1, 1) * _SMOOTH_GAIN * inputs**-0.5 * line.outer(line))
 
 
-def initialise_as_torch7(network: nn.Module) -> None:
-    """As `initialise`, except that fully connected layers start from U(±1/√inputs)."""
-    initialise(network)
+def initialise_as_torch7(network: nn.Module, width: float = 1) -> None:
+    """As `initialise`, except that fully connected layers start from U(±1/√inputs).
+
+    Narrow convolutions start larger, to keep their gain. Else the biases of D's first two soon drown the picture.
+    """
+    initialise(network, spread=0.02 / width**0.5)
     for unit in network.modules():
         if isinstance(unit, FullyConnected):
             bound = unit.layer.shape[1] ** -0.5
