@@ -25,15 +25,20 @@ _RATE, _DECAY, _DROPPED, _CLAIM_COST = 4e-3, 0.05, 0.1, 0.01
 class _Said(NamedTuple):
     """What the known words of some captions say."""
 
-    owners: Tensor
-    """Captions x words: 1 where the word is in the caption."""
+    captions: int
+    rows: Tensor
+    """For each word, the caption that it is in."""
     colours: Tensor
     """Words x channels: the colour that each names."""
     claims: Tensor
     """Words x parts: the log odds that it is the word that sets a part's colour."""
     firmness: Tensor
-    pull: Tensor
-    """Captions x the other numbers: the total firmness of the words' votes, and their sum weighted by it."""
+    votes: Tensor
+    """Words x the other numbers of the code."""
+
+    def total(self, values: Tensor) -> Tensor:
+        """From a row for each word to their sum for each caption."""
+        return values.new_zeros(self.captions, *values.shape[1:]).index_add(0, self.rows, values)
 
 
 class Hints(nn.Module):
@@ -66,29 +71,30 @@ class Hints(nn.Module):
         padded, known = F.pad(numbers, (_REACH, _REACH), value=PADDING), numbers[rows, places]
         near = padded[rows[:, None], places[:, None] + offsets + (offsets >= _REACH)]
         context = self.around((self.words(near) + self.groups(groups[rows])[:, None]).flatten(1))
-        words, owners = self.words(known), self.fitted * F.one_hot(rows, len(numbers)).T
+        words = self.words(known)
         own, strength = self.itself(words).split([_HIDDEN, 1], dim=1)
         firmness = F.softplus(self.firmness(F.gelu(context + own)) - 3)
         claims = (self.scope(context) + 4 * F.logsigmoid(strength))[:, : self._shape[0]]
-        pull = owners @ (firmness * self.votes(words))
-        return _Said(owners, _COLOUR_PACE * F.embedding(known, self.colours), claims, owners @ firmness, pull)
+        colours = _COLOUR_PACE * F.embedding(known, self.colours)
+        return _Said(len(numbers), rows, colours, claims, firmness, self.votes(words))
 
     def forward(self, captions: Sequence[Sequence[str]], groups: Tensor, guidance: float = 1) -> list[Hint | None]:
         """For each list of captions, the mean of their evidence, times `guidance`. None if no word is known."""
         counts = [len(texts) for texts in captions]
-        if not any(counts):
+        if not (any(counts) and self.fitted):
             return [None] * len(counts)
         numbers = self.vocabulary.numbers(list(itertools.chain.from_iterable(captions))).to(groups.device)
         said = self._said(numbers, groups.repeat_interleave(groups.new_tensor(counts)))
-        total = (said.owners @ said.claims.clamp(max=15).exp())[:, :, None]
-        # One claim prevails on each part, since a blend of red and black is neither. The narrower has the advantage, so
-        # that `black wings` holds on `a red bird`.
-        weights = (4 * (2.5 * said.claims - 1.5 * said.claims.mean(1, keepdim=True))).clamp(-60, 60).exp()
-        named = torch.einsum("cw,wp,wk->cpk", said.owners, weights, said.colours)
-        named = named / (said.owners @ weights)[:, :, None].clamp(min=1e-30)
-        sureness = (total / (1 + total)).expand_as(named)
-        firmness = torch.cat([sureness.flatten(1), said.firmness], dim=1)
-        pull = torch.cat([(sureness * named).flatten(1), said.pull], dim=1)
+        total = said.total(said.claims.clamp(max=15).exp())[:, :, None]
+        # One claim prevails on each part, since a blend of red and black is neither. A narrow one has the advantage and
+        # is the firmer, so that `black wings` holds on `a red bird`.
+        focus = said.claims - said.claims.mean(1, keepdim=True)
+        weights = (4 * said.claims + 6 * focus).clamp(-60, 60).exp()
+        shares = (weights / said.total(weights)[said.rows])[:, :, None]
+        named, narrow = said.total(shares * said.colours[:, None]), said.total(shares * focus.relu()[:, :, None])
+        sureness = (total / (1 + total) * (1 + 3 * narrow)).expand_as(named)
+        firmness = torch.cat([sureness.flatten(1), said.total(said.firmness)], dim=1)
+        pull = torch.cat([(sureness * named).flatten(1), said.total(said.firmness * said.votes)], dim=1)
         return [
             Hint(guidance * firm.mean(0), pulls.sum(0) / firm.sum(0).clamp(min=1e-12)) if firm.any() else None
             for firm, pulls in zip(firmness.split(counts), pull.split(counts), strict=True)
@@ -102,7 +108,7 @@ class Hints(nn.Module):
         """Each caption must pick its own code from among those of its group: each colour alone, and the rest as one."""
         said, (colours, others) = self._said(numbers, groups), self._split(codes)
         apart = torch.where(groups[:, None] == groups, 0, -torch.inf)
-        fits = said.pull @ others.T - said.firmness @ others.square().T / 2
+        fits = said.total(said.firmness * said.votes) @ others.T - said.total(said.firmness) @ others.square().T / 2
         loss = -(fits + apart).log_softmax(1).diagonal().mean()
         if not colours.numel():
             return loss
@@ -112,7 +118,7 @@ class Hints(nn.Module):
         # A rare colour is the more telling. With that taken out here, claims on rare and common ones can be compared.
         alike = alike / (alike.mean(1, keepdim=True) + 0.01)
         ratios = said.claims.clamp(max=15).exp()[:, None] * alike.unflatten(1, colours.shape[:2])
-        fits = (said.owners @ ratios.flatten(1)).log1p().unflatten(1, colours.shape[:2])
+        fits = said.total(ratios).log1p()
         picking = -(fits + apart[:, :, None]).log_softmax(1).diagonal().sum() / len(codes)
         return loss + picking + _CLAIM_COST * F.softplus(said.claims).sum() / len(codes)
 
