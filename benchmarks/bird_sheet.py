@@ -1,7 +1,7 @@
 """A sheet of real and drawn birds that is not picked over.
 
-The poses are those of the first held-out whole photos in the order of their hashes, which mixes the species. The seeds
-count up from 0.
+The real poses are those of the first held-out whole photos in the order of their hashes, which mixes the species.
+The seeds count up from 0.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,6 +16,8 @@ from whatwhere.pictures import sheet, with_boxes
 
 COLUMNS = 9
 _CAPTION = "this bird is {colour}"
+_MIXED = "a small yellow bird with a black head", "a blue bird with a white belly"
+_PERCHED = {"beak": (0.2, 0.25), "tail": (0.85, 0.75)}, {"beak": (0.85, 0.3), "tail": (0.12, 0.55)}
 _FLOCKS = (
     ((0.0, 0.25, 0.5), (0.5, 0.25, 0.5)),
     ((0.0, 0.0, 0.55), (0.4, 0.4, 0.6)),
@@ -68,6 +70,11 @@ def bird_sheet(model: Model, held_out: Sequence[Bird]) -> Image.Image:
         f'"{_CAPTION.format(colour="...")}": {", ".join(COLOURS)}': drawn(coloured),
         "From beak, tail and caption": marked(drawn(ends), ends),
     }
+    for caption in _MIXED:
+        scenes = [
+            Scene(seed=seed, caption=caption, objects=[{"keypoints": _PERCHED[seed % 2]}]) for seed in range(COLUMNS)
+        ]
+        rows[f'"{caption}", facing left and right in turn'] = drawn(scenes)
     if "object captions" in model.generator.inputs:
         flocks = _flocks(whole)
         colours = (" + ".join(str(obj.caption).split()[-1] for obj in scene.objects) for scene in flocks)

@@ -132,6 +132,23 @@ def test_a_pose_recovers_from_touching_the_edge(out):
     assert scenes[0] == scenes[-1]
 
 
+def test_a_pose_that_slides_off_the_edge_keeps_its_size(out):
+    keys = [one(keypoints={"beak": (x, 0.3)}) for x in (0.1, 1.0)]
+    for seed in range(5):
+        objects = [scene.objects[0] for scene in whatwhere.animate("birds", keys, out, frames=9, seed=seed)]
+        width = objects[0].box[2]
+        assert [obj.box[2] for obj in objects] == pytest.approx(
+            [min(width, 1 - obj.box[0]) for obj in objects], abs=0.01
+        )
+
+
+def test_captions_alone_animate_the_one_object_that_draw_gives(out):
+    keys = [Scene(caption="a red bird"), {"caption": "a blue bird"}]
+    first, last = whatwhere.animate("birds", keys, out, frames=1, seed=1)
+    assert first == whatwhere.load("birds").complete({"caption": "a red bird", "seed": 1})
+    assert (len(first.objects), last.objects, keys[0].seed) == (1, first.objects, None)
+
+
 def test_a_part_that_is_hidden_in_one_key_scene_moves_with_the_box_until_halfway(out):
     keys = [one(box=LEFT, keypoints={"beak": (0.2, 0.3)}), one(box=RIGHT, keypoints={"beak": None})]
     beaks = [scene.objects[0].keypoints["beak"] for scene in whatwhere.animate(posed_model(), keys, out, frames=4)]

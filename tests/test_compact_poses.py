@@ -286,7 +286,7 @@ def test_observe_is_gaussian_conditioning():
     rng = torch.Generator().manual_seed(0)
     roots, gaps = (torch.randn(2, count, 4, generator=rng, dtype=torch.float64) for count in (6, 3))
     covariances, firmness = roots.mT @ roots, torch.tensor([2, 0.5, 0, 0], dtype=torch.float64)
-    evidence, shifts = observe(covariances, firmness, gaps)
+    evidence, shifts = observe(roots, firmness, gaps)
     seen = covariances[:, :2, :2] + (1 / firmness[:2]).diag()
     torch.testing.assert_close(shifts, gaps[:, :, :2] @ seen.inverse() @ covariances[:, :2])
     exact = torch.distributions.MultivariateNormal(gaps.new_zeros(2), seen[:, None]).log_prob(gaps[:, :, :2])

@@ -187,10 +187,10 @@ def test_a_run_named_like_a_bundled_model_is_never_passed_over(toy_model, tmp_pa
     assert whatwhere.load("./chess").labels == ["disc", "square"]
 
 
-@pytest.mark.parametrize("name", ["digits", "chess"])
-def test_a_bundled_model_is_small_and_has_a_card(name):
+@pytest.mark.parametrize(("name", "megabytes"), [("digits", 5), ("chess", 5), ("birds", 15)])
+def test_a_bundled_model_is_small_and_has_a_card(name, megabytes):
     facts, card = whatwhere.info(name), BUNDLED[name].with_suffix(".md").read_text(encoding="utf-8")
-    assert BUNDLED[name].stat().st_size < 5_000_000
+    assert BUNDLED[name].stat().st_size < megabytes * 1_000_000
     assert f'--credit "{facts["credit"]}"' in card
     assert f'--terms "{facts["terms"]}"' in card
 

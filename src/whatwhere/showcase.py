@@ -47,17 +47,40 @@ _IN_A_ROW: list[Placed] = [
     ("red cube", 0.3, 0.26, 0.29, 0.31),
     ("blue sphere", 0.45, 0.45, 0.34, 0.34),
 ]
-_LAYOUTS = {"digits": [_YEAR, _SIZES], "chess": [_ENDGAME, _PAWNS], "shapes": [_APART, _IN_A_ROW]}
+_FINCH = SceneObject(
+    label="bird",
+    caption="a small yellow bird with a black head",
+    keypoints={"beak": (0.15, 0.25), "tail": (0.88, 0.72)},
+)
+_PAIR = [
+    SceneObject(
+        label="bird", caption="a red bird with black wings", keypoints={"beak": (0.5, 0.15), "tail": (0.05, 0.5)}
+    ),
+    SceneObject(
+        label="bird", caption="a blue bird with a white belly", keypoints={"beak": (0.42, 0.55), "tail": (0.95, 0.85)}
+    ),
+]
+
+
+def _boxes(*layouts: list[Placed]) -> list[list[SceneObject]]:
+    return [[SceneObject(label=placed[0], box=placed[1:]) for placed in layout] for layout in layouts]
+
+
+_LAYOUTS = {
+    "digits": _boxes(_YEAR, _SIZES),
+    "chess": _boxes(_ENDGAME, _PAWNS),
+    "shapes": _boxes(_APART, _IN_A_ROW),
+    "birds": [[_FINCH], _PAIR],
+}
 
 
 def demo() -> Image.Image:
-    """A sheet with a row for each bundled model. Each layout is drawn with its boxes, and again with another seed."""
+    """A sheet with a row for each bundled model. Each layout is drawn with its marks, and again with another seed."""
     rows = []
     for name, layouts in _LAYOUTS.items():
         model, row = load(BUNDLED[name]), []
         zoom = _TILE // model.size[0]
-        for number, layout in enumerate(layouts):
-            objects = [SceneObject(label=placed[0], box=placed[1:]) for placed in layout]
+        for number, objects in enumerate(layouts):
             first, second = (Scene(objects=objects, seed=_SEED + 2 * number + n) for n in (0, 1))
             row += [with_boxes(model.draw(first), first, zoom), enlarge(model.draw(second), zoom)]
         rows.append(row)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from whatwhere.data.keypoints import HIDDEN, OPEN, VISIBLE
 from whatwhere.data.spec import DataSpec
-from whatwhere.models.compact.prior import CodePrior, Hint, most_components, observe
+from whatwhere.models.compact.prior import CodePrior, Hint, most_components, observe, reweighted
 from whatwhere.models.family import Pose
 from whatwhere.nn.noise import seeded_noise
 
@@ -73,10 +73,11 @@ class PosePrior(nn.Module):
         """Every component at every scale offers a pose. One is picked by how well it explains what is given."""
         parts, canvas = self.parts, self._canvas.double()
         weights, means, roots = (table.cpu().double() for table in self.mixture.components(group))
-        odds = weights.log()
-        if hint is not None:
-            firmness, target = (part.cpu().double() for part in hint)
-            odds = odds + observe(roots @ roots, firmness, (target - means)[:, None])[0][:, 0]
+        odds = (
+            weights.log()
+            if hint is None
+            else reweighted(weights, means, roots, Hint(*(x.cpu().double() for x in hint)))
+        )
         sizes = [self.size + 3, 2, len(weights) * len(_SCALES)]
         noise = seeded_noise(np.array([seed], np.uint64) ^ _STREAM, sum(sizes))[1][0]
         normal, wander, luck = torch.from_numpy(noise).double().split(sizes)
@@ -106,7 +107,7 @@ class PosePrior(nn.Module):
         roots = torch.cat([roots, play], dim=1)
         samples = means + _VARIETY * normal @ roots
         gaps = torch.cat([targets - means[:, None], targets - samples[:, None]], dim=1)
-        evidence, shifts = observe(roots.mT @ roots, firmness, gaps)
+        evidence, shifts = observe(roots, firmness, gaps)
         offers = samples[:, None] + shifts[:, len(_SCALES) :]
         places = (offers[:, :, :-parts] * _SCALES[:, None] / _UNITS).unflatten(2, (-1, 2)) / canvas + origin
 

@@ -12,6 +12,7 @@ from whatwhere.nn.noise import Seeds, seeded_noise
 _RIDGE = 10.0  # In samples: how much evidence it takes before the conditions shift a code.
 PER_COMPONENT = 12  # A component stands for at least this many codes, on average.
 _ROUNDS = 10
+_FIRMEST = 24  # So many numbers of a hint choose the component. All of them would take a quarter of a picture's time.
 _MOST_VALUES = 2**19  # In the covariances of one group.
 
 
@@ -27,18 +28,24 @@ def most_components(size: int, wanted: int) -> int:
     return max(min(wanted, _MOST_VALUES // size**2), 1)
 
 
-def observe(covariances: Tensor, firmness: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
-    """Bayes' rule for Gaussians (..., size, size) and sightings at `gaps` (..., sightings, size) from their means.
+def observe(roots: Tensor, firmness: Tensor, gaps: Tensor, most: int | None = None) -> tuple[Tensor, Tensor]:
+    """Bayes' rule for Gaussians with covariances rootsᵀ roots, and sightings at `gaps` from their means.
 
     Returns the log of how likely each sighting is, up to a constant, and how far it shifts the mean. A gap that is
-    measured from a sample gives the shift of that sample. A firmness of 0 leaves a number unseen.
+    measured from a sample gives the shift of that sample. Only the `most` firmest numbers count, and none with 0.
     """
-    root = firmness.sqrt()[..., None, :]
-    inner = covariances * root * root.mT + torch.eye(root.shape[-1], dtype=root.dtype, device=root.device)
-    lower = torch.linalg.cholesky(inner)
-    solved = torch.cholesky_solve((gaps * root).mT, lower).mT * root
+    seen = firmness.argsort(descending=True, stable=True)[: int(firmness.count_nonzero())][:most]
+    scale = firmness[seen].sqrt()
+    part, gaps = roots.index_select(-1, seen) * scale, gaps.index_select(-1, seen) * scale
+    lower = torch.linalg.cholesky(part.mT @ part + torch.ones_like(scale).diag())
+    solved = torch.cholesky_solve(gaps.mT, lower).mT
     volume = lower.diagonal(dim1=-2, dim2=-1).log().sum(-1, keepdim=True)
-    return -(solved * gaps).sum(-1) / 2 - volume, solved @ covariances
+    return -(solved * gaps).sum(-1) / 2 - volume, solved @ part.mT @ roots
+
+
+def reweighted(weights: Tensor, means: Tensor, roots: Tensor, hint: Hint) -> Tensor:
+    """The log odds of a mixture's components, given a hint."""
+    return weights.log() + observe(roots, hint.firmness, (hint.target - means)[:, None], _FIRMEST)[0][:, 0]
 
 
 def fit_mixture(points: Tensor, components: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -95,10 +102,9 @@ class CodePrior(nn.Module):
     def _hinted(self, group: int, pick: Tensor, normal: Tensor, hint: Hint) -> Tensor:
         """The hint reweights the components, and then draws the sample of the chosen one towards its target."""
         weights, means, roots = self.components(group)
-        samples = means + normal @ roots
-        evidence, shifts = observe(roots @ roots, hint.firmness, hint.target - torch.stack([means, samples], dim=1))
-        chosen = ((weights.log() + evidence[:, 0]).softmax(0).cumsum(0)[:-1] < pick).sum()
-        return samples[chosen] + shifts[chosen, 1]
+        chosen = (reweighted(weights, means, roots, hint).softmax(0).cumsum(0)[:-1] < pick).sum()
+        sample = means[chosen] + normal @ roots[chosen]
+        return sample + observe(roots[chosen], hint.firmness, (hint.target - sample)[None])[1][0]
 
     def copy(self, source: int, target: int) -> None:
         """Give one group the distribution of another."""
