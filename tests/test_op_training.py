@@ -136,8 +136,8 @@ def test_what_cannot_be_honoured_is_an_error(runs, preset, scene, message):
 @pytest.mark.parametrize("preset", ["op-stackgan-1", "op-attngan"])
 def test_any_text_is_drawn_and_the_user_is_told_what_was_not_read(runs, preset):
     model = whatwhere.load(runs(preset))
-    assert raw(model, [Scene(caption=""), Scene(caption=["a disc", "square"])]).isfinite().all()
-    for caption, note in (("a 鳥", "does not know '鳥'"), ("a disc " * 500, "reads only the first")):
+    assert raw(model, [Scene(caption=["a disc", "square"])]).isfinite().all()
+    for caption, note in (("", "empty"), ("a 鳥", "does not know '鳥'"), ("a disc " * 500, "reads only the first")):
         with pytest.warns(UnreadText, match=note):
             assert raw(model, [Scene(caption=caption)]).isfinite().all()
 
