@@ -22,6 +22,16 @@ class View(NamedTuple):
     """Their keypoints. One that is cut away is hidden."""
 
 
+def in_mirror(
+    boxes: NDArray[np.float32], points: NDArray[np.float32], mirrored: Sequence[int]
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Boxes and their keypoints, with left and right exchanged."""
+    boxes, points = boxes.copy(), points[:, list(mirrored)] if len(mirrored) else points.copy()
+    boxes[:, 0] = 1 - boxes[:, 0] - boxes[:, 2]
+    np.subtract(1, points[:, :, 0], out=points[:, :, 0], where=points[:, :, 2] == VISIBLE)
+    return boxes, points
+
+
 def cut_view(
     pixels: NDArray[np.uint8],
     boxes: NDArray[np.float32],
@@ -50,8 +60,5 @@ def cut_view(
         places[visible] = (places[visible] * whole - offset) / size
         points[((places < 0) | (places > 1)).any(2)] = 0, 0, HIDDEN
     if mirror:
-        pixels, boxes = pixels[:, ::-1], boxes.copy()
-        boxes[:, 0] = 1 - boxes[:, 0] - boxes[:, 2]
-        np.subtract(1, points[:, :, 0], out=points[:, :, 0], where=points[:, :, 2] == VISIBLE)
-        points = points[:, list(mirrored)] if len(mirrored) else points
+        pixels, (boxes, points) = pixels[:, ::-1], in_mirror(boxes, points, mirrored)
     return View(pixels, boxes, kept, points[kept])

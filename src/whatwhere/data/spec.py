@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field
 
 from whatwhere.data.dataset import Dataset, attribute_values
@@ -49,10 +50,18 @@ class DataSpec(Strict):
         """For each label, the place of its value in each group."""
         return list(itertools.product(*(range(len(values)) for values in self.groups)))
 
-    def most_alike(self, label: int, among: Iterable[int]) -> int:
-        """The label that shares most attributes with `label`. Later groups, the nouns, count for more."""
-        parts = self.label_parts()
-        return max(among, key=lambda other: [a == b for a, b in zip(parts[label], parts[other], strict=True)][::-1])
+    def part_names(self, label: str) -> list[str]:
+        """The keypoints that a label has."""
+        return [self.keypoints[number] for number in self.parts.get(label, ())]
+
+    def most_alike(self, labels: Iterable[int], seen: Sequence[int]) -> dict[int, int]:
+        """For each of `labels` that was not `seen`, the seen one that shares most of its attributes.
+
+        Later groups, the nouns, count for more.
+        """
+        parts = np.array(self.label_parts())
+        known, worth = parts[list(seen)], 2 ** np.arange(parts.shape[1])
+        return {label: seen[((known == parts[label]) @ worth).argmax()] for label in sorted(set(labels) - set(seen))}
 
     def with_keypoints(self, data: Dataset) -> Self:
         """A copy that knows the parts of the labels that have enough annotated poses to learn from."""
@@ -70,9 +79,9 @@ class DataSpec(Strict):
             )
         parts = {label: sorted(map(keypoints.index, names[label])) for label in kept}
         seen = [number for number, label in enumerate(self.labels) if label in counts]
-        for number, label in enumerate(self.labels) if parts else ():
-            if label not in counts and (like := self.labels[self.most_alike(number, seen)]) in parts:
-                parts[label] = parts[like]
+        if parts:
+            alike = self.most_alike(range(len(self.labels)), seen).items()
+            parts |= {self.labels[new]: parts[self.labels[like]] for new, like in alike if self.labels[like] in parts}
         return self.model_copy(
             update={
                 "keypoints": keypoints,

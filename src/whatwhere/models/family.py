@@ -130,6 +130,12 @@ class Generator(nn.Module, ABC):
         """
         raise NotImplementedError
 
+    def lacks_caption(self, scene: Scene) -> bool:
+        """Whether it needs a caption for `scene`, and has neither that nor anything in its place."""
+        described = "object captions" in self.inputs and scene.objects and all(obj.captions for obj in scene.objects)
+        told = scene.captions or scene.text_vector is not None or described
+        return self.needs_text and "caption" in self.inputs and not told
+
     def unread(self, caption: str) -> str:
         """A sentence on what it would cut from `caption` or not understand, if anything."""
         return ""

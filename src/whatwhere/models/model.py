@@ -105,8 +105,7 @@ class Model:
                 raise WhatwhereError(
                     f"caption: this model has no text encoder. Give a text_vector of {generator.text_size} numbers."
                 )
-            described = "object captions" in inputs and scene.objects and all(obj.captions for obj in scene.objects)
-            if generator.needs_text and not (scene.captions or described):
+            if generator.lacks_caption(scene):
                 raise WhatwhereError("caption: this model needs a caption.")
         elif "text_vector" not in inputs:
             raise WhatwhereError("text_vector: this model attends to single words. Give a caption in its place.")
@@ -123,7 +122,7 @@ class Model:
         if obj.caption and "object captions" not in self.generator.inputs:
             remedy = "Put it on the scene." if "caption" in self.generator.inputs else "Leave it out."
             raise WhatwhereError(f"{place}.caption: this model was trained without captions on objects. {remedy}")
-        known = self._parts(str(label))
+        known = self.header.spec.part_names(str(label))
         if obj.keypoints and not known:
             subject = f"the label {label!r}" if self.keypoints else "this model"
             raise WhatwhereError(f"{place}.keypoints: {subject} was trained without any. Leave them out.")
@@ -138,10 +137,6 @@ class Model:
             raise WhatwhereError(f"{place}.seed: this model has no noise for single objects. Use the scene's seed.")
         return obj.model_copy(update={"label": label})
 
-    def _parts(self, label: str) -> list[str]:
-        spec = self.header.spec
-        return [spec.keypoints[number] for number in spec.parts.get(label, ())]
-
     @torch.inference_mode()
     def _posed(self, scene: Scene, obj: SceneObject) -> SceneObject:
         """`obj` with a box and every part. What was given stays exactly as it is."""
@@ -151,7 +146,8 @@ class Model:
             return obj
         with exact_fp32(self._device):
             pose = self.generator.pose(scene, obj, points)
-        rows = zip(self._parts(str(obj.label)), pose.points[numbers].astype(float).round(4).tolist(), strict=True)
+        names = self.header.spec.part_names(str(obj.label))
+        rows = zip(names, pose.points[numbers].astype(float).round(4).tolist(), strict=True)
         made = {name: shown((x, y)) if state == VISIBLE else None for name, (x, y, state) in rows}
         box = obj.box or clipped_box(pose.box.astype(float).reshape(2, 2).cumsum(0))
         return obj.model_copy(update={"box": box, "keypoints": made | (obj.keypoints or {})})

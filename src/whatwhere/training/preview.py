@@ -14,7 +14,7 @@ from whatwhere.scene import Scene, SceneObject
 
 
 def _object(obj: SceneObject, spec: DataSpec, inputs: frozenset[Input]) -> SceneObject:
-    parts = {spec.keypoints[number] for number in spec.parts.get(str(obj.label), ())}
+    parts = spec.part_names(str(obj.label))
     keypoints = {name: point for name, point in (obj.keypoints or {}).items() if name in parts}
     caption = obj.captions[0] if obj.captions and "object captions" in inputs else None
     return SceneObject(label=obj.label, box=obj.box, keypoints=keypoints or None, caption=caption)
@@ -47,9 +47,7 @@ class Preview:
     def _completed(scene: Scene, model: Model) -> Scene:
         generator = model.generator
         scene = scene.model_copy(update={"objects": scene.objects[: generator.most_objects]})
-        described = scene.objects and all(obj.captions for obj in scene.objects)
-        has_text = scene.captions or scene.text_vector is not None or described
-        if generator.needs_text and "caption" in generator.inputs and not has_text:
+        if generator.lacks_caption(scene):
             scene.caption = ""
         return model.complete(scene)
 

@@ -1,14 +1,14 @@
 """What `compact` learns without its training steps: the priors over codes and poses, and what captions say of them."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from whatwhere.data.augment import in_mirror
 from whatwhere.data.batches import Layout
-from whatwhere.data.keypoints import VISIBLE
 from whatwhere.models.compact.generator import CUT_OFF, GEOMETRY, SHAPE, CompactGenerator
 from whatwhere.models.compact.prior import PER_COMPONENT
 
@@ -54,11 +54,6 @@ def _well_known(settings: Tensor, misses: Tensor, seen: Tensor) -> Tensor:
     return whole & (misses <= 1.25 * misses[whole].median() + 1 / 255)
 
 
-def _unseen(generator: CompactGenerator, labels: Iterable[int], seen: list[int]) -> list[tuple[int, int]]:
-    """Each new combination of attributes, with the label that it borrows from."""
-    return [(label, generator.spec.most_alike(label, seen)) for label in set(labels) - set(seen)]
-
-
 def fit_scenes(generator: CompactGenerator, scenes: Coded, thorough: bool) -> None:
     """A scene's facts are how far its background misses, and then a map of where that was seen."""
     known = scenes.only(_well_known(generator.split_scene(scenes.codes)[0], scenes.facts[:, 0], scenes.facts[:, 1:]))
@@ -80,7 +75,7 @@ def fit_boxed(generator: CompactGenerator, config: "CompactConfig", objects: Cod
     for label in seen.tolist():
         generator.geometry_range[label] = conditions[labels == label, :GEOMETRY].quantile(ends, dim=0)
         generator.geometry_range[label, :, SHAPE] = conditions[whole & (labels == label), SHAPE].quantile(ends, dim=0)
-    for label, like in _unseen(generator, range(len(generator.posed)), seen.tolist()):
+    for label, like in generator.spec.most_alike(range(len(generator.posed)), seen.tolist()).items():
         prior.copy(like, label)
         generator.geometry_range[label] = generator.geometry_range[like]
     if "object" in generator.hints:
@@ -90,10 +85,8 @@ def fit_boxed(generator: CompactGenerator, config: "CompactConfig", objects: Cod
         generator.hint("object").fit(captions, labels, rest, thorough)
 
 
-def fit_posed(
-    generator: CompactGenerator, config: "CompactConfig", objects: Coded, mirrored: Sequence[int], thorough: bool
-) -> None:
-    """An object's facts are its `pose_facts`. With `mirrored`, the mirror image of each pose is learned too."""
+def fit_posed(generator: CompactGenerator, config: "CompactConfig", objects: Coded, thorough: bool) -> None:
+    """An object's facts are its `pose_facts`. With `flip`, the mirror image of each pose is learned too."""
     codes = generator.figure.to_opponents(objects.codes)
     generator.figure_prior.fit(objects.groups, codes[:, :0], codes, config.variety or 1)
     if "figure" in generator.hints:
@@ -104,15 +97,13 @@ def fit_posed(
     placed |= objects.groups[placed].bincount(minlength=len(generator.poses.placing))[objects.groups] < _ENOUGH_POSES
     groups, _, facts, captions = objects.only(placed)
     boxes, points = facts[:, :4], facts[:, 4:].unflatten(1, (-1, 3))
-    if mirrored:
-        other_boxes, other_points = boxes.clone(), points[:, list(mirrored)]
-        other_boxes[:, 0] = 1 - boxes[:, 0] - boxes[:, 2]
-        other_points[:, :, 0] = (1 - other_points[:, :, 0]) * (other_points[:, :, 2] == VISIBLE)
+    if config.flip and (mirrored := generator.spec.mirrored):
+        other_boxes, other_points = map(torch.from_numpy, in_mirror(boxes.numpy(), points.numpy(), mirrored))
         groups, captions = groups.repeat(2), [*captions, *captions]
         boxes, points = torch.cat([boxes, other_boxes]), torch.cat([points, other_points])
     vectors = generator.poses.fit(groups, boxes, points)
     labels = [generator.spec.labels.index(label) for label in generator.spec.parts]
-    for pair in _unseen(generator, labels, [labels[group] for group in groups.unique().tolist()]):
+    for pair in generator.spec.most_alike(labels, [labels[group] for group in groups.unique().tolist()]).items():
         group, like = map(labels.index, pair)
         generator.figure_prior.copy(like, group)
         generator.poses.mixture.copy(like, group)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from whatwhere.models.compact.config import CompactConfig
 
 _SCENES = 500  # The backgrounds' prior is fitted to about this many images.
-_RICH = 10_000  # Poses and captions are, where the data has them. A rare colour needs every example.
+_RICH = 10_000  # Poses and captions are fitted to this many images or more, since a rare colour needs every example.
 _LEAST_BARE = 0.02  # An image with less background than this, such as a crop, has none to teach.
 
 
@@ -43,7 +43,7 @@ class CompactRecipe(Recipe):
 
     def __init__(self, config: "CompactConfig", spec: DataSpec, label_counts: list[int]) -> None:
         super().__init__()
-        self.config, self.feed, self._mirrored = config, config.feed(spec), spec.mirrored if config.flip else []
+        self.config, self.feed = config, config.feed(spec)
         self.generator = generator = CompactGenerator(config, spec)
         self.scene_encoder = SceneEncoder(spec.channels, config.scene_code + spec.channels)
         self.boxed = BoxTeacher(config, spec, generator, label_counts) if generator.has_boxed else None
@@ -184,4 +184,4 @@ class CompactRecipe(Recipe):
         if boxed:
             fit_boxed(generator, self.config, Coded.joined(boxed), thorough)
         if posed:
-            fit_posed(generator, self.config, Coded.joined(posed), self._mirrored, thorough)
+            fit_posed(generator, self.config, Coded.joined(posed), thorough)
