@@ -7,10 +7,11 @@ import whatwhere
 
 LAYERS = [
     ["scene", "errors"],
-    ["files", "extras"],
+    ["files", "extras", "progress"],
     ["pictures", "clips", "scene_files", "data", "nn", "text"],
     ["models", "motion"],
-    ["training", "drawing", "animation", "showcase"],
+    ["training", "drawing", "animation", "showcase", "checking", "synthesis"],
+    ["evaluation"],
     ["__init__"],
     ["cli"],
     ["__main__"],

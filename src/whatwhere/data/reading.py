@@ -19,6 +19,8 @@ from whatwhere.data.splits import strictest
 from whatwhere.errors import WhatwhereError
 from whatwhere.scene import Scene, explain
 
+Data = str | Path | Iterable[str | Path] | Iterable[Sample]
+
 
 def read_dataset(*paths: str | Path) -> Dataset:
     """Read folders or annotation files in any supported format, and merge them.
@@ -50,6 +52,18 @@ def read_dataset(*paths: str | Path) -> Dataset:
     if not samples:
         raise _nothing_usable(paths, problems[::-1], "Replace the images with sound copies.")
     return Dataset(samples, dict.fromkeys(problems), "+".join(dict.fromkeys(names)))
+
+
+def as_dataset(data: Data) -> Dataset:
+    """What a public function was given as its data: a path, several, or samples."""
+    if isinstance(data, Dataset):
+        return data
+    items = [data] if isinstance(data, str | Path) else list(data)
+    paths = [item for item in items if not isinstance(item, Sample)]
+    samples = [item for item in items if isinstance(item, Sample)]
+    if paths and samples:
+        raise WhatwhereError("Give paths or samples, not a mix. `read_dataset` turns paths into samples.")
+    return read_dataset(*paths) if paths else Dataset(samples, name="samples")
 
 
 def _absolute(given: str | Path) -> Path:

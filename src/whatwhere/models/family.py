@@ -63,6 +63,11 @@ class Config(Strict, ABC):
     def needs_boxes(self) -> bool:
         return True
 
+    @property
+    def takes_labels(self) -> bool:
+        """False where all objects are learned under one label."""
+        return True
+
     @abstractmethod
     def fitted(self, data: Dataset) -> tuple[Self, DataSpec]:
         """A copy in which every setting that was left to the data is filled in, and what else the data fixes."""

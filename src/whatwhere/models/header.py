@@ -29,6 +29,9 @@ class Provenance(BaseModel):
     seconds: float = 0
     device: str = ""
     precision: str = ""
+    merge_labels: str | dict[str, str] | None = None
+    resplit: float | None = None
+    """This and `merge_labels` are as they were given to `train`."""
     image_hashes: list[str]
     """`Sample.digest` of every training image."""
 

@@ -2,7 +2,7 @@
 
 import secrets
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -179,8 +179,8 @@ class Model:
     def save(self, path: str | Path) -> None:
         write_tensors(Path(path), "model", self.header, self.generator.state_dict())
 
-    @torch.inference_mode()
-    def _draw(self, scenes: list[Scene], off: Pathway | None) -> list[Image.Image]:
+    def request(self, scenes: Sequence[Scene], off: Pathway | None = None) -> Request:
+        """Completed scenes in the form that the generator takes."""
         if off is not None and off not in (pathways := self.generator.pathways):
             remedy = suggest(off, pathways) if pathways else "It was trained without an object pathway."
             raise WhatwhereError(f"This model has no pathway {off!r} to switch off. {remedy}")
@@ -188,7 +188,7 @@ class Model:
         if "caption" in self.generator.inputs:
             for caption in (caption for part in (*scenes, *objects) for caption in part.captions):
                 if unread := self.generator.unread(caption) if caption.strip() else "The caption is empty.":
-                    warnings.warn(unread, UnreadText, stacklevel=4)
+                    warnings.warn(unread, UnreadText, stacklevel=5)
         layout = Layout.of(
             [len(scene.objects) for scene in scenes],
             np.array([self._numbers[str(obj.label)] for obj in objects], np.int64),
@@ -196,8 +196,12 @@ class Model:
             point_array(objects, self.header.spec.keypoints),
         )
         seeds = (np.array([part.seed or 0 for part in parts], np.uint64) for parts in (scenes, objects))
+        return Request(scenes, layout.to(self._device), next(seeds), next(seeds), off)
+
+    @torch.inference_mode()
+    def _draw(self, scenes: list[Scene], off: Pathway | None) -> list[Image.Image]:
         with exact_fp32(self._device):
-            drawn = self.generator.draw(Request(scenes, layout.to(self._device), next(seeds), next(seeds), off))
+            drawn = self.generator.draw(self.request(scenes, off))
         pixels = (drawn.cpu().numpy() * 127.5 + 128).clip(0, 255).astype(np.uint8)
         images = [Image.merge(self._mode, [Image.fromarray(band) for band in bands]) for bands in pixels]
         for image, scene in zip(images, scenes, strict=True):

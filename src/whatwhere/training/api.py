@@ -1,7 +1,7 @@
 """`whatwhere.train`: from data and options to a trainer."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -9,25 +9,24 @@ import torch
 
 from whatwhere.data import holdout, relabelling
 from whatwhere.data.batches import Batches, Feed
-from whatwhere.data.dataset import Dataset, Sample
+from whatwhere.data.dataset import Dataset
 from whatwhere.data.holdout import select
-from whatwhere.data.reading import read_dataset
+from whatwhere.data.reading import Data, as_dataset
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
 from whatwhere.models.family import Budget, Config
 from whatwhere.models.header import Header, Provenance
 from whatwhere.models.model import Model
 from whatwhere.models.presets import configure
+from whatwhere.progress import Reporter
 from whatwhere.training.hardware import Hardware, enough_memory
 from whatwhere.training.loop import Trainer
 from whatwhere.training.plan import Plan
 from whatwhere.training.preview import Preview
 from whatwhere.training.ranks import joined
-from whatwhere.training.reporting import Reporter, left_out, summary
+from whatwhere.training.reporting import left_out, summary
 from whatwhere.training.run import Record, Run, fingerprint
 from whatwhere.training.state import State
-
-Data = str | Path | Iterable[str | Path] | Iterable[Sample]
 
 
 def _budget(minutes: float | None, steps: int | None) -> Budget | None:
@@ -37,17 +36,6 @@ def _budget(minutes: float | None, steps: int | None) -> Budget | None:
         if value is not None and not 0 < value < math.inf:
             raise WhatwhereError(f"{name} must be a number above 0, not {value}.")
     return Budget(minutes and 60 * minutes, steps) if minutes or steps else None
-
-
-def _dataset(data: Data) -> Dataset:
-    if isinstance(data, Dataset):
-        return data
-    items = [data] if isinstance(data, str | Path) else list(data)
-    paths = [item for item in items if not isinstance(item, Sample)]
-    samples = [item for item in items if isinstance(item, Sample)]
-    if paths and samples:
-        raise WhatwhereError("Give paths or samples, not a mix. `read_dataset` turns paths into samples.")
-    return read_dataset(*paths) if paths else Dataset(samples, name="samples")
 
 
 def _training_split(data: Dataset, config: Config) -> Dataset:
@@ -121,7 +109,7 @@ def train(
     hardware = Hardware.choose(device, precision)
     with enough_memory(), joined(hardware.device) as ranks:
         reporter = Reporter(quiet or not ranks.leads)
-        everything = _dataset(data)
+        everything = as_dataset(data)
         everything = holdout.with_splits(everything) if resplit is None else holdout.resplit(everything, resplit)
         if merge_labels is not None:
             everything = relabelling.merge_labels(everything, merge_labels)
@@ -166,6 +154,8 @@ def train(
                 terms=record.terms,
                 device=hardware.name if ranks.count == 1 else f"{ranks.count} x {hardware.name}",
                 precision=hardware.precision,
+                merge_labels=record.merge_labels,
+                resplit=resplit,
                 image_hashes=[sample.digest for sample in training],
             )
             parameters = recipe.parameter_counts()

@@ -18,9 +18,9 @@ from whatwhere.errors import WhatwhereError
 from whatwhere.models.header import Header, read_model
 from whatwhere.models.model import Model, load
 from whatwhere.pictures import save_png
+from whatwhere.progress import Reporter
 from whatwhere.training.plan import Plan
 from whatwhere.training.preview import Preview
-from whatwhere.training.reporting import Reporter
 from whatwhere.training.run import Run
 from whatwhere.training.state import State
 

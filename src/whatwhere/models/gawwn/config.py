@@ -81,6 +81,10 @@ class GawwnConfig(TextSettings, Config):
     def _placed(self, data: Dataset) -> Dataset:
         return selection.with_boxes(data)
 
+    @property
+    def takes_labels(self) -> bool:
+        return False
+
     def usable(self, data: Dataset) -> Dataset:
         data = self._placed(data)
         return selection.for_text(data, self) if self.reads_text else data
