@@ -1,20 +1,16 @@
 """The command line: arguments and presentation only. Each command imports what it needs, which keeps `--help` quick."""
 
-import json
 import sys
 import warnings
 from functools import partial
-from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
-from typer.core import TyperCommand
+from typer import Option
 
 import whatwhere
 from whatwhere.cli import data, drawing, evaluation, synthesis, training
 from whatwhere.errors import UnreadText, WhatwhereError
-from whatwhere.scene_files import one_or_all, parse_objects
 
 app = typer.Typer(
     help="Say what goes where, and get that image.",
