@@ -13,7 +13,7 @@ import platformdirs
 from numpy.typing import NDArray
 from PIL import Image
 
-from whatwhere.data.formats.coco import write_coco
+from whatwhere.data.writers.coco import write_coco
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import atomic_file
 from whatwhere.scene import Scene, suggest

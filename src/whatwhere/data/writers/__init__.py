@@ -1,0 +1,1 @@
+"""Writing labelled images in the formats that detectors read."""
