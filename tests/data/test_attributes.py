@@ -5,7 +5,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from whatwhere.data.dataset import Dataset, attribute_values
-from whatwhere.data.formats.coco import write_coco
+from whatwhere.data.writers.coco import write_coco
 from whatwhere.errors import WhatwhereError
 from whatwhere.scene import Scene
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from pycocotools.coco import COCO
 
-from whatwhere.data.formats.coco import write_coco
+from whatwhere.data.writers.coco import write_coco
 from whatwhere.errors import WhatwhereError
 from whatwhere.scene import Scene
 
