@@ -16,7 +16,7 @@ from whatwhere.errors import WhatwhereError
 from whatwhere.models.model import Model, SceneLike, load
 from whatwhere.motion import HeldPose, between, in_view
 from whatwhere.nn.noise import object_seeds
-from whatwhere.scene import Scene, SceneObject, explain, suggest
+from whatwhere.scene import Box, Scene, SceneObject, explain, suggest
 from whatwhere.scene_files import read_scenes
 
 MAX_FRAMES = 1000
@@ -34,6 +34,8 @@ class _Track:
     seed: int | None = None
     caption: str | list[str] | None = None
     pose: HeldPose | None = None
+    box: Box | None = None
+    """Where it last was, if it has no pose."""
 
 
 @dataclass
@@ -108,15 +110,16 @@ def _match(keys: list[_Key], default_label: str | None) -> None:
 
 
 def _asked(model: Model, obj: SceneObject, track: _Track, scene_seed: int) -> SceneObject:
-    """`obj` with its track's seed, and with its last caption if it has none."""
+    """`obj` with its track's seed, and with its last caption and box if it has none."""
     if track.seed is None and "object seeds" in model.generator.inputs:
         (track.seed,) = object_seeds(np.array([scene_seed], np.uint64), np.array([track.number], np.uint64)).tolist()
     track.caption = track.caption if obj.caption is None else obj.caption
-    return obj.model_copy(update={"seed": track.seed, "caption": track.caption})
+    return obj.model_copy(update={"seed": track.seed, "caption": track.caption, "box": obj.box or track.box})
 
 
 def _steadied(given: SceneObject, completed: SceneObject, track: _Track) -> SceneObject:
     if not completed.keypoints:
+        track.box = completed.box
         return completed
     if track.pose is None:
         track.pose = HeldPose.of(completed, list(completed.keypoints))
@@ -128,11 +131,14 @@ def _steadied(given: SceneObject, completed: SceneObject, track: _Track) -> Scen
 def _complete(model: Model, keys: list[_Key]) -> None:
     """Give every key scene the same noise, and fill in what it leaves open."""
     seed, text = _one_seed(keys), dict[str, object]()
-    _match(keys, model.labels[0] if len(model.labels) == 1 else None)
     for key in keys:
         text = key.scene.model_dump(include={"caption", "text_vector"}, exclude_none=True) or text
+        key.scene = key.scene.model_copy(update=text | {"seed": seed})
+        key.scene.objects = model.implied(key.scene, seed, key.place)
+    _match(keys, model.labels[0] if len(model.labels) == 1 else None)
+    for key in keys:
         given = [_asked(model, obj, track, seed) for obj, track in zip(key.scene.objects, key.tracks, strict=True)]
-        key.scene = key.scene.model_copy(update=text | {"seed": seed, "objects": given})
+        key.scene = key.scene.model_copy(update={"objects": given})
         key.whole = list(map(_steadied, given, model.complete(key.scene, key.place).objects, key.tracks))
 
 

@@ -22,6 +22,7 @@ def info(model: str | Path | Model) -> dict[str, Any]:
         "preset": header.preset,
         **header.spec.model_dump(mode="json", exclude={"vocabulary"}),
         "parameters": dict(header.parameters),
+        "layout_model": header.layouts is not None,
         "config": dict(header.config),
         "training": header.provenance.model_dump(exclude={"image_hashes", "credit", "terms"}),
         "credit": header.provenance.credit,

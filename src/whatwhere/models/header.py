@@ -8,6 +8,7 @@ from torch import Tensor
 
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
+from whatwhere.models.layouts.tables import LayoutTables
 from whatwhere.models.storage import read_tensors
 
 BUNDLED = {path.stem: path for path in sorted(Path(__file__).parents[1].glob("bundled/*.safetensors"))}
@@ -42,6 +43,8 @@ class Header(BaseModel):
     spec: DataSpec
     parameters: dict[str, int]
     provenance: Provenance
+    layouts: LayoutTables | None = None
+    """The layout model. Imported checkpoints have none, and nor has a model that takes no objects."""
 
 
 def read_model(model: str | Path) -> tuple[Header, dict[str, Tensor]]:

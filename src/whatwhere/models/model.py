@@ -1,10 +1,10 @@
 """A trained model: one file that is enough to draw."""
 
-import secrets
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,20 +12,28 @@ from PIL import Image
 from pydantic import ValidationError
 
 from whatwhere.data.batches import Layout
-from whatwhere.data.keypoints import OPEN, VISIBLE, clipped_box, point_array, shown
-from whatwhere.data.spec import MAX_PARTS
+from whatwhere.data.keypoints import point_array
 from whatwhere.errors import UnreadText, WhatwhereError
+from whatwhere.models.completion import Completion
+from whatwhere.models.completion import SceneLike as SceneLike
 from whatwhere.models.family import Generator, Pathway, Request
 from whatwhere.models.header import REMEDY, Header, read_model
 from whatwhere.models.presets import configure
 from whatwhere.models.storage import write_tensors
 from whatwhere.nn.devices import choose_device, exact_fp32
-from whatwhere.nn.noise import object_seeds
 from whatwhere.scene import Scene, SceneObject, explain, suggest
 
 _PIXELS_PER_BATCH = 2**18
 
-SceneLike = Scene | Mapping[str, Any]
+
+@contextmanager
+def _explained(place: str = "") -> Iterator[None]:
+    """Turn a fault in a scene into one error, which begins with `place` if that is given."""
+    try:
+        yield
+    except (ValidationError, WhatwhereError) as error:
+        fault = explain(error) if isinstance(error, ValidationError) else str(error)
+        raise WhatwhereError(f"{place}: {fault}" if place else fault) from None
 
 
 class Model:
@@ -35,6 +43,7 @@ class Model:
         self.generator, self.header, self._device = generator.eval(), header, torch.device("cpu")
         self._mode = "L" if header.spec.channels == 1 else "RGB"
         self._numbers = {name: number for number, name in enumerate(header.spec.labels)}
+        self._completion = Completion(generator, header)
 
     def __repr__(self) -> str:
         return f"Model({self.header.preset!r}, {self.size[0]}x{self.size[1]}, {len(self.labels)} labels)"
@@ -55,7 +64,7 @@ class Model:
 
     def to(self, device: str) -> Self:
         """Draw on `cuda`, `mps` or `cpu` from now on, or with `auto` on the first of them that is there."""
-        self._device = choose_device(device)
+        self._device = self._completion.device = choose_device(device)
         self.generator.to(self._device)
         return self
 
@@ -64,93 +73,36 @@ class Model:
 
         What this model cannot honour is an error, which begins with `place` if that is given.
         """
-        try:
-            return self._complete(scene)
-        except (ValidationError, WhatwhereError) as error:
-            fault = explain(error) if isinstance(error, ValidationError) else str(error)
-            raise WhatwhereError(f"{place}: {fault}" if place else fault) from None
+        with _explained(place):
+            return self._completion.complete(scene)
 
     def read(self, scene: SceneLike) -> Scene:
-        """`scene` as a checked `Scene`. A model of one posed label draws one object unless it is told of any."""
-        if not isinstance(scene, Scene) or not all(isinstance(obj, SceneObject) for obj in scene.objects):
-            fields = dict(scene) if isinstance(scene, Scene) else scene
-            scene = Scene.model_validate(fields, context={"size": self.size})
-        if "objects" not in scene.model_fields_set and not scene.objects and len(self.labels) == 1 and self.keypoints:
-            return scene.model_copy(update={"objects": [SceneObject()]})
-        return scene
+        """`scene` as a checked `Scene`."""
+        return self._completion.read(scene)
 
-    def _complete(self, given: SceneLike) -> Scene:
-        scene = self.read(given)
-        self._check_text(scene)
-        if scene.objects and "objects" not in self.generator.inputs:
-            raise WhatwhereError("objects: this model has no layout encoding and no object pathway. Leave them out.")
-        if len(scene.objects) > (most := self.generator.most_objects):
-            raise WhatwhereError(f"objects: this model draws at most {most:,}, not {len(scene.objects):,}.")
-        seed = secrets.randbits(32) if scene.seed is None else scene.seed
-        defaults = object_seeds(np.array([seed], np.uint64), np.arange(len(scene.objects), dtype=np.uint64)).tolist()
-        objects = [self._complete_object(obj, f"objects[{n}]", defaults[n]) for n, obj in enumerate(scene.objects)]
-        scene = scene.model_copy(update={"seed": seed, "objects": objects})
-        if parts := self.header.spec.parts:
-            objects[:] = [self._posed(scene, obj) if obj.label in parts else obj for obj in objects]
-        return scene
+    def implied(self, scene: Scene, seed: int, place: str = "") -> list[SceneObject]:
+        """The objects that `complete` starts from: the scene's own, or without that key those of its caption."""
+        with _explained(place):
+            return self._completion.implied(scene, seed)
 
-    def _check_text(self, scene: Scene) -> None:
-        generator, inputs = self.generator, self.generator.inputs
-        if not inputs & {"caption", "text_vector"}:
-            if scene.caption or scene.text_vector is not None:
-                field = "caption" if scene.caption else "text_vector"
-                raise WhatwhereError(f"{field}: this model was trained without captions. Leave the {field} out.")
-        elif scene.text_vector is None:
-            if "caption" not in inputs:
-                raise WhatwhereError(
-                    f"caption: this model has no text encoder. Give a text_vector of {generator.text_size} numbers."
-                )
-            if generator.lacks_caption(scene):
-                raise WhatwhereError("caption: this model needs a caption.")
-        elif "text_vector" not in inputs:
-            raise WhatwhereError("text_vector: this model attends to single words. Give a caption in its place.")
-        elif scene.caption:
-            raise WhatwhereError("text_vector: it stands in place of the caption. Give only one of them.")
-        elif len(scene.text_vector) != generator.text_size:
-            raise WhatwhereError(f"text_vector: give {generator.text_size} numbers, not {len(scene.text_vector)}.")
+    def invent(
+        self,
+        seed: int,
+        *,
+        caption: str | None = None,
+        balance: float = 0.0,
+        beside: Sequence[SceneObject] | None = None,
+        size: tuple[int, int] | None = None,
+    ) -> Scene:
+        """A new scene like those of the training data: labels and boxes from back to front, which follow from `seed`.
 
-    def _complete_object(self, obj: SceneObject, place: str, default_seed: int) -> SceneObject:
-        label = self.labels[0] if obj.label is None and len(self._numbers) == 1 else obj.label
-        if label not in self._numbers:
-            fault = f"this model has no label {label!r}." if label else "this model needs a label."
-            raise WhatwhereError(f"{place}.label: {fault} {suggest(label or '', self.labels)}")
-        if obj.caption and "object captions" not in self.generator.inputs:
-            remedy = "Put it on the scene." if "caption" in self.generator.inputs else "Leave it out."
-            raise WhatwhereError(f"{place}.caption: this model was trained without captions on objects. {remedy}")
-        known = self.header.spec.part_names(str(label))
-        if obj.keypoints and not known:
-            subject = f"the label {label!r}" if self.keypoints else "this model"
-            raise WhatwhereError(f"{place}.keypoints: {subject} was trained without any. Leave them out.")
-        for name in obj.keypoints or ():
-            if name not in known:
-                raise WhatwhereError(f"{place}.keypoints: there is no part {name!r}. {suggest(name, known, MAX_PARTS)}")
-        if obj.box is None and not known:
-            raise WhatwhereError(f"{place}.box: this model needs a box: x, y, width, height.")
-        if "object seeds" in self.generator.inputs:
-            return obj.model_copy(update={"label": label, "seed": default_seed if obj.seed is None else obj.seed})
-        if obj.seed is not None:
-            raise WhatwhereError(f"{place}.seed: this model has no noise for single objects. Use the scene's seed.")
-        return obj.model_copy(update={"label": label})
-
-    @torch.inference_mode()
-    def _posed(self, scene: Scene, obj: SceneObject) -> SceneObject:
-        """`obj` with a box and every part. What was given stays exactly as it is."""
-        numbers = self.header.spec.parts[str(obj.label)]
-        (points,) = point_array([obj], self.keypoints)
-        if obj.box is not None and (points[numbers, 2] != OPEN).all():
-            return obj
-        with exact_fp32(self._device):
-            pose = self.generator.pose(scene, obj, points)
-        names = self.header.spec.part_names(str(obj.label))
-        rows = zip(names, pose.points[numbers].astype(float).round(4).tolist(), strict=True)
-        made = {name: shown((x, y)) if state == VISIBLE else None for name, (x, y, state) in rows}
-        box = obj.box or clipped_box(pose.box.astype(float).reshape(2, 2).cumsum(0))
-        return obj.model_copy(update={"box": box, "keypoints": made | (obj.keypoints or {})})
+        A `caption` decides the objects. Without one, a model that reads captions gives one that fits, if it can.
+        `balance` favours rare labels, from 0 (as in the data) to 1 (about even). With `beside`, the objects on a photo
+        of `size` pixels, the scene holds only objects to add: at least one, if there is room to keep off the others.
+        """
+        with _explained():
+            there = None if beside is None else self.read({"objects": list(beside)}).objects
+            return self._completion.invent(Scene(seed=seed, caption=caption), balance, there, size)
 
     def draw(self, scene: SceneLike, off: Pathway | None = None) -> Image.Image:
         """The picture of one scene. Its `info["scene"]` is the completed scene, as JSON.

@@ -16,6 +16,7 @@ from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
 from whatwhere.models.family import Budget, Config
 from whatwhere.models.header import Header, Provenance
+from whatwhere.models.layouts.fitting import fit_layouts
 from whatwhere.models.model import Model
 from whatwhere.models.presets import configure
 from whatwhere.progress import Reporter
@@ -162,6 +163,9 @@ def train(
             header = Header(
                 preset=preset, config=record.config, spec=spec, parameters=parameters, provenance=provenance
             )
-            preview = Preview(select(usable, "val") or training, spec, recipe.generator.inputs)
+            inputs = recipe.generator.inputs
+            if ranks.leads and "objects" in inputs:
+                header.layouts = fit_layouts(training, spec, config.feed(spec), captions="caption" in inputs)
+            preview = Preview(select(usable, "val") or training, spec, inputs)
             trainer = Trainer(state, batches, run, header, preview, reporter)
             return trainer.train(Plan(state.phases, budget or config.budget(), len(training)))

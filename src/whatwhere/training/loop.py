@@ -102,7 +102,10 @@ class Trainer:
     def _model_is_stale(self) -> bool:
         if not self.run.model.exists():
             return True
-        stored, facts = read_model(self.run.model)[0].provenance, self.header.provenance
+        header = read_model(self.run.model)[0]
+        if self.header.layouts and not header.layouts:
+            return True
+        stored, facts = header.provenance, self.header.provenance
         return (stored.steps, stored.credit, stored.terms) != (self.state.position.step, facts.credit, facts.terms)
 
     def _steps(self, plan: Plan, stop: threading.Event) -> None:

@@ -1,0 +1,1 @@
+"""The layout model: which objects a scene holds, where they go, and what a caption may say about them."""

@@ -1,0 +1,109 @@
+"""Boxes one at a time, and how two relate. Here a box is left, top, right, bottom, along the first axis."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from whatwhere.models.layouts.dice import Dice, Floats, Ints
+from whatwhere.models.layouts.tables import Kind, Order, Spots
+
+AT_EDGE = 0.004
+"""A box this near to an edge of the image is cut off by it."""
+FACTOR = np.tril_indices(4)
+"""The entries of a Cholesky factor that are stored."""
+STEPS = np.array([-1, -0.3, -0.1, 0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.9])
+"""Between the relations: below 0 a gap, in sides of the smaller box, and above it the share of that box in common."""
+_LEAST_SIDE = 0.002
+
+
+def sides(boxes: Floats) -> Floats:
+    return boxes[2:] - boxes[:2]
+
+
+def area(boxes: Floats) -> Floats:
+    product: Floats = (boxes[2] - boxes[0]) * (boxes[3] - boxes[1])
+    return product
+
+
+def common(one: Floats, other: Floats) -> Floats:
+    """The area that both boxes cover."""
+    across, down = np.maximum(np.minimum(one[2:], other[2:]) - np.maximum(one[:2], other[:2]), 0)
+    product: Floats = across * down
+    return product
+
+
+def closeness(one: Floats, other: Floats) -> Floats:
+    """The measure that `STEPS` divides."""
+    across, down = np.minimum(one[2:], other[2:]) - np.maximum(one[:2], other[:2])
+    nearer, smaller = np.minimum(across, down), np.minimum(area(one), area(other))
+    return np.where(nearer > 0, across * down / smaller, nearer / np.sqrt(smaller))
+
+
+def relations(close: Floats) -> Ints:
+    return STEPS.searchsorted(close)
+
+
+def describe(boxes: Floats) -> Floats:
+    """The share of the free room that is left of each box and above it, and the logs of its size and of its shape."""
+    width, height = np.log(sides(boxes))
+    place = (boxes[:2] + AT_EDGE) / (1 - sides(boxes) + 2 * AT_EDGE)
+    return np.stack([*place, (width + height) / 2, (width - height) / 2])
+
+
+def touching(boxes: Floats) -> Floats:
+    """1 for each edge of the image that cuts a box off."""
+    return (np.concatenate([boxes[:2], 1 - boxes[2:]]) < AT_EDGE).astype(np.float64)
+
+
+def nearness(boxes: Floats, order: Order) -> Floats:
+    """Higher for what is in front."""
+    return (boxes[3] if order in ("lower", "higher") else area(boxes)) * (1 if order in ("lower", "larger") else -1)
+
+
+def cells(boxes: Floats, anchor: float, side: int) -> Ints:
+    """Where each box stands in a square grid, row by row. A box that is cut off is in one more cell, at the end."""
+    x, y = (boxes[0] + boxes[2]) / 2, boxes[1] + anchor * (boxes[3] - boxes[1])
+    return np.where(touching(boxes).any(0), side**2, (y * side).astype(np.int64) * side + (x * side).astype(np.int64))
+
+
+class SpotOdds:
+    def __init__(self, spots: Spots | None) -> None:
+        self._spots, self._odds = spots, np.append(spots.odds if spots else [], 0) / 10
+
+    def __call__(self, boxes: Floats) -> Floats:
+        if self._spots is None:
+            return np.zeros(boxes.shape[1:])
+        return self._odds[cells(boxes, self._spots.anchor, len(self._spots.odds))]
+
+
+class Proposals:
+    """Boxes for labels, with no regard to other objects."""
+
+    def __init__(self, kinds: Mapping[int, Kind]) -> None:
+        tables = [np.array(kind.clusters) for kind in kinds.values()]
+        self._rows = np.zeros(max(kinds) + 1, np.int64)
+        self._rows[list(kinds)] = range(len(kinds))
+        # The label in row r takes the stretch from r to r + 1, and its clusters share that by weight.
+        self._ends = np.concatenate([row + t[:, 0].cumsum() / t[:, 0].sum() for row, t in enumerate(tables)])
+        _, self._edges, self._means, entries = np.split(np.concatenate(tables).T, [1, 5, 9])
+        self._factors = np.zeros((4, 4, entries.shape[1]))
+        self._factors[FACTOR] = entries
+        self.sizes, self.crowds = np.zeros((2, len(self._rows)))
+        """For each label, the mean log of its size, and `Kind.crowd`."""
+        self.sizes[list(kinds)] = [np.average(table[:, 7], weights=table[:, 0]) for table in tables]
+        self.crowds[list(kinds)] = [kind.crowd for kind in kinds.values()]
+
+    def draw(
+        self, dice: Dice, labels: Ints, growth: Floats, count: int, squeeze: tuple[float, float] = (1, 1)
+    ) -> Floats:
+        """4 x labels x `count`. `growth` is added to the log of each one's size, and `squeeze` scales the result."""
+        shape, factor = (len(labels), count), np.reshape(squeeze, (2, 1, 1))
+        cluster = self._ends.searchsorted(self._rows[labels, None] + dice.uniform(*shape))
+        drawn = self._means[:, cluster] + (self._factors[:, :, cluster] * dice.normal(4, *shape)).sum(1)
+        first, last = (dice.uniform(4, *shape) < self._edges[:, cluster]).reshape(2, 2, *shape)
+        size = drawn[2] + growth[:, None]
+        extent = np.exp(np.stack([size + drawn[3], size - drawn[3]]))
+        extent = np.where(first & last, 1, extent.clip(_LEAST_SIDE, 1 - 2 * AT_EDGE)) * factor
+        place = np.abs((drawn[:2] + 1) % 2 - 1)  # What passes an edge is reflected.
+        start = np.where(first == last, place, last) * (1 - extent)
+        return np.concatenate([start, start + extent])

@@ -1,0 +1,64 @@
+"""Training layouts as flat arrays, cut and mirrored as the networks see them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from whatwhere.data.augment import cut_view
+from whatwhere.data.batches import Feed
+from whatwhere.data.cache import cover
+from whatwhere.data.dataset import Dataset, Sample
+from whatwhere.data.spec import DataSpec
+from whatwhere.models.layouts.dice import Floats, Ints
+
+_MOST_IMAGES, _MOST_OBJECTS = 20_000, 200_000
+_RARE = 5  # No cut may lose the objects of a label that has so few.
+
+
+class Examples(NamedTuple):
+    samples: list[Sample]
+    totals: Ints
+    """The number of objects in each image."""
+    images: Ints
+    """For each object, the image that it is in. Objects are listed image by image, in the data's order."""
+    labels: Ints
+    boxes: Floats
+
+
+def stored(numbers: ArrayLike, digits: int = 3) -> Any:
+    """Lists of numbers that are short in JSON."""
+    return np.round(np.asarray(numbers, np.float64), digits).tolist()
+
+
+def _chosen(data: Dataset, objects: int, rng: np.random.Generator) -> list[Sample]:
+    """A random part of a large set, and an image for every label that this would miss."""
+    share = min(_MOST_IMAGES / len(data), _MOST_OBJECTS / objects)
+    taken = (rng.random(len(data)) < share).tolist()
+    samples = [sample for sample, take in zip(data, taken, strict=True) if take]
+    seen = {obj.label for sample in samples for obj in sample.scene.objects}
+    for sample in data:
+        if any(obj.label not in seen for obj in sample.scene.objects):
+            samples.append(sample)
+            seen |= {obj.label for obj in sample.scene.objects}
+    return samples
+
+
+def examples_of(data: Dataset, spec: DataSpec, feed: Feed, rng: np.random.Generator) -> Examples:
+    counts, numbers = data.labels, {label: number for number, label in enumerate(spec.labels)}
+    samples = _chosen(data, sum(counts.values()), rng)
+    canvas = round(feed.size[0] * feed.zoom), round(feed.size[1] * feed.zoom)
+    labels, boxes = [], []
+    for sample, (x, y, coin) in zip(samples, rng.random((len(samples), 3)).tolist(), strict=True):
+        objects = sample.scene.objects
+        whole = np.array([obj.box for obj in objects], np.float32).reshape(-1, 4)
+        if (rarity := [counts[str(obj.label)] for obj in objects]) and min(rarity) <= _RARE:
+            x, y = whole[np.argmin(rarity)].reshape(2, 2).T @ (1, 0.5)
+        width, height = canvas if feed.squash else cover(sample.size, canvas)
+        view = cut_view(np.empty((height, width, 0), np.uint8), whole, feed.size, (x, y), feed.flip and coin < 0.5)
+        labels.append(np.array([numbers[str(obj.label)] for obj in objects], np.int64)[view.kept])
+        boxes.append(view.boxes)
+    totals = np.array([len(some) for some in labels])
+    start, extent = np.concatenate(boxes).astype(np.float64).T.reshape(2, 2, -1)
+    corners = np.concatenate([start, start + extent.clip(min=1e-4)])
+    return Examples(samples, totals, np.repeat(np.arange(len(samples)), totals), np.concatenate(labels), corners)
