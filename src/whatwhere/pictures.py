@@ -5,10 +5,10 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+from PIL import Image, ImageDraw, ImageFont
 
 from whatwhere.errors import WhatwhereError
-from whatwhere.files import atomic_file
+from whatwhere.files import atomic_file, png_text
 from whatwhere.scene import Scene
 
 _GAP = 4
@@ -17,14 +17,11 @@ _PAPER = (240, 240, 240)
 
 
 def save_png(image: Image.Image, path: str | Path) -> None:
-    """Write a PNG. The scene of a drawn image goes into its text chunk `scene`, which `Image.save` would leave out."""
+    """Write a PNG. The scene of a drawn image goes into its text chunk `scene`."""
     if Path(path).suffix.lower() != ".png" or Path(path).is_dir():
         raise WhatwhereError(f"The picture is a PNG file, so {path} will not do. Give a file name that ends in .png.")
-    text = PngImagePlugin.PngInfo()
-    if "scene" in image.info:
-        text.add_text("scene", image.info["scene"])
     with atomic_file(Path(path)) as file:
-        image.save(file, "PNG", pnginfo=text, compress_level=3)
+        image.save(file, "PNG", pnginfo=png_text(image), compress_level=3)
 
 
 def enlarge(image: Image.Image, zoom: int) -> Image.Image:

@@ -44,7 +44,7 @@ def draw(
         Option(
             "--object",
             metavar="LABEL@x,y,w,h",
-            help="An object, in fractions of the image. Later ones are in front. A label with keypoints needs no box.",
+            help="An object, in fractions of the image. Later ones are in front. A label alone gets a likely box.",
         ),
     ] = None,
     point: Annotated[
@@ -57,6 +57,9 @@ def draw(
         list[str] | None, Option(metavar="TEXT", help="Describes the scene. Several are averaged.")
     ] = None,
     seed: Annotated[int | None, Option(help="The scene's seed. In a .jsonl it counts up line by line.")] = None,
+    background: Annotated[
+        Path | None, Option(metavar="IMAGE", help="Draw the objects onto this photo, at its own size.")
+    ] = None,
     off: Annotated[str | None, Option(metavar="object|global", help="Draw with this pathway switched off.")] = None,
     device: DrawingDevice = "cpu",
 ) -> None:
@@ -66,7 +69,7 @@ def draw(
     from whatwhere.drawing import draw_files
 
     loaded = whatwhere.load(model).to(device)
-    drawn = draw_files(loaded, out, scenes, added, text, seed, cast("Any", off))
+    drawn = draw_files(loaded, out, scenes, added, text, seed, cast("Any", off), background)
     print(f"Wrote {out} " + (f"(seed {drawn[0].seed})" if len(drawn) == 1 else f"({len(drawn):,} pictures)"))
 
 

@@ -105,6 +105,16 @@ class Request(NamedTuple):
     """The pathway to leave out."""
 
 
+class Layers(NamedTuple):
+    """Pictures before their objects are laid on."""
+
+    backgrounds: Tensor
+    sprites: Tensor
+    """For each object a square: its colours, premultiplied by its opacity, and then the opacity."""
+    frames: Tensor
+    """The box that each sprite is stretched over."""
+
+
 class Pose(NamedTuple):
     box: NDArray[np.float32]
     points: NDArray[np.float32]
@@ -123,10 +133,23 @@ class Generator(nn.Module, ABC):
     pathways: Sequence[Pathway] = ("object", "global")
     """Those that can be switched off."""
     text_size = 0
+    layered = False
+    """Whether it draws each object apart from the rest, with an opacity."""
 
     @abstractmethod
     def draw(self, request: Request) -> Tensor:
         """Images from -1 to 1. Each depends only on its own scene."""
+
+    def layers(self, request: Request) -> Layers:
+        """What `draw` lays together. Only for a generator that is `layered`, and so is `detail`."""
+        raise NotImplementedError
+
+    def detail(self, label: int) -> tuple[float, float]:
+        """The fewest and the most pixels of real detail that a label's objects have along their box's longer side.
+
+        Between the two, an object has as many as its box has on the model's own canvas.
+        """
+        raise NotImplementedError
 
     def pose(self, scene: Scene, obj: SceneObject, points: NDArray[np.float32]) -> Pose:
         """Fill in the open `points` of an object whose label is posed, and its box if it has none.

@@ -4,10 +4,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from whatwhere.nn.warp import paste_weights, resample
+
+
+class Patch(NamedTuple):
+    """A sprite at the size and the place that it has on a canvas."""
+
+    top: int
+    left: int
+    colour: NDArray[np.float32]
+    """Channels x height x width, from -1 to 1, premultiplied by the opacity."""
+    opacity: NDArray[np.float32]
+
+    @property
+    def window(self) -> tuple[slice, slice]:
+        """The rows and the columns of the canvas that it lies on."""
+        height, width = self.opacity.shape
+        return slice(self.top, self.top + height), slice(self.left, self.left + width)
 
 
 class _Placement(NamedTuple):
@@ -64,15 +81,10 @@ class _Over(torch.autograd.Function):
         return grad, None, *(layer for pair in pairs for layer in pair)
 
 
-def composite(canvas: Tensor, sprites: Tensor, boxes: Tensor, index: Tensor) -> Tensor:
-    """Stretch each sprite over its box and lay it on image `index` of `canvas`; later sprites are in front.
-
-    A sprite is square, and has the canvas's channels, premultiplied by opacity, and then the opacity. No pixel
-    changes that its box does not touch.
-    """
-    if not len(sprites):
-        return canvas
-    height, width = canvas.shape[2:]
+def _stretched(
+    sprites: Tensor, boxes: Tensor, index: Tensor, width: int, height: int
+) -> tuple[list[_Placement], list[Tensor]]:
+    """Where each sprite goes, and the stacks of sprites that have been resized to their windows."""
     size = np.array([width, height])
     scaled = boxes.cpu().numpy().reshape(-1, 2, 2) * size
     corner, extent = scaled[:, 0], scaled[:, 1]
@@ -93,8 +105,30 @@ def composite(canvas: Tensor, sprites: Tensor, boxes: Tensor, index: Tensor) -> 
         start, length = torch.from_numpy(axes).to(sprites)
         pixels = torch.arange(min(side, max(width, height)), dtype=sprites.dtype, device=sprites.device)
         across, down = paste_weights(pixels, start, length, sprites.shape[2], 1, antialias=True).chunk(2)
-        colour, opacity = resample(sprites[chosen], down, across).split([canvas.shape[1], 1], dim=1)
-        layers += [colour, 1 - opacity]
+        layers.append(resample(sprites[chosen], down, across))
 
     table = np.column_stack([stacks, rows, index.cpu().numpy(), first[:, ::-1], spans[:, ::-1]])
-    return _Over.apply(canvas, [_Placement(*row) for row in table.tolist()], *layers)
+    return [_Placement(*row) for row in table.tolist()], layers
+
+
+def composite(canvas: Tensor, sprites: Tensor, boxes: Tensor, index: Tensor) -> Tensor:
+    """Stretch each sprite over its box and lay it on image `index` of `canvas`; later sprites are in front.
+
+    A sprite is square, and has the canvas's channels, premultiplied by opacity, and then the opacity. No pixel
+    changes that its box does not touch.
+    """
+    if not len(sprites):
+        return canvas
+    placements, stacks = _stretched(sprites, boxes, index, canvas.shape[3], canvas.shape[2])
+    layers = (stack.split([canvas.shape[1], 1], dim=1) for stack in stacks)
+    return _Over.apply(canvas, placements, *(part for colour, opacity in layers for part in (colour, 1 - opacity)))
+
+
+def patches(sprites: Tensor, boxes: Tensor, size: tuple[int, int]) -> list[Patch]:
+    """The sprites as `composite` would lay them on a canvas of this width and height."""
+    if not len(sprites):
+        return []
+    placements, stacks = _stretched(sprites, boxes, torch.zeros(len(sprites), dtype=torch.int64), *size)
+    arrays = [stack.cpu().numpy() for stack in stacks]
+    cuts = ((at, arrays[at.stack][at.row, :, : at.height, : at.width]) for at in placements)
+    return [Patch(at.top, at.left, cut[:-1], cut[-1]) for at, cut in cuts]

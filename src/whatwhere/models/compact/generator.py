@@ -7,7 +7,7 @@ keypoints and grown by the margin.
 import itertools
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ from whatwhere.models.compact.layers import Decoder, saturate, widen
 from whatwhere.models.compact.poses import PosePrior
 from whatwhere.models.compact.prior import CodePrior, Hint, most_components
 from whatwhere.models.compact.skeleton import Figure
-from whatwhere.models.family import Generator, Pose, Request
+from whatwhere.models.family import Generator, Layers, Pose, Request
 from whatwhere.nn.composite import composite
 from whatwhere.nn.noise import Seeds, seeded_noise
 from whatwhere.nn.warp import crop, grow
@@ -52,6 +52,9 @@ class Sprites(NamedTuple):
     colour: Tensor
     opacity: Tensor
 
+    def premultiplied(self) -> Tensor:
+        return torch.cat([self.colour * self.opacity, self.opacity], dim=1)
+
 
 class LabelVectors(nn.Module):
     """A label's vector is the sum of its attributes', so that a combination that was never seen has one too."""
@@ -70,6 +73,7 @@ class LabelVectors(nn.Module):
 
 class CompactGenerator(Generator):
     needs_text = False
+    layered = True
     posed: Tensor
     """For each label, its place among those that have keypoints, or -1."""
     radius: Tensor
@@ -170,8 +174,7 @@ class CompactGenerator(Generator):
         return figure
 
     def lay(self, images: Tensor, sprites: Sprites, layout: Layout) -> Tensor:
-        layers = torch.cat([sprites.colour * sprites.opacity, sprites.opacity], dim=1)
-        return composite(images, layers, self.frames(layout), layout.index)
+        return composite(images, sprites.premultiplied(), self.frames(layout), layout.index)
 
     def hint(self, name: str) -> Hints:
         hints = self.hints[name]
@@ -220,26 +223,50 @@ class CompactGenerator(Generator):
                 )
         return sprites
 
-    def draw(self, request: Request) -> Tensor:
-        scenes, layout, scene_seeds, object_seeds, off = request
+    def _scene_codes(self, request: Request) -> Tensor:
+        layout = request.layout
         group = layout.labels.new_zeros(layout.count)
-        hints = self._read("scene", [scene.captions for scene in scenes], group)
-        scene_codes = self.scene_prior(group, layout.boxes.new_zeros(layout.count, 0), scene_seeds, hints)
-        images = self.backgrounds(scene_codes)
-        if off == "object":
-            return images
-        if off == "global":
-            images = torch.zeros_like(images)
+        hints = self._read("scene", [scene.captions for scene in request.scenes], group)
+        codes: Tensor = self.scene_prior(group, layout.boxes.new_zeros(layout.count, 0), request.scene_seeds, hints)
+        return codes
+
+    def _chunks(self, request: Request, scene_codes: Tensor) -> Iterator[tuple[Sprites, Layout]]:
+        scenes, layout, _, seeds, _ = request
         captions = [obj.captions or scene.captions for scene in scenes for obj in scene.objects]
         for label in {obj.label for scene in scenes for obj in scene.objects if obj.captions}:
             if not self.hint("figure" if label in self._groups else "object").fitted:
                 warnings.warn(
-                    f"No {label!r} had a caption in training, so its own is not used.", UnreadText, stacklevel=2
+                    f"No {label!r} had a caption in training, so its own is not used.", UnreadText, stacklevel=3
                 )
         depth = 16 + (24 + layout.points.shape[1] if self.has_posed else 0)
-        chunk = _SPRITE_VALUES // max(images[0].numel(), depth * self.frame**2)
-        for start in range(0, len(object_seeds), chunk):
+        chunk = _SPRITE_VALUES // max(self.channels * math.prod(self.spec.size), depth * self.frame**2)
+        for start in range(0, len(seeds), chunk):
             part = slice(start, start + chunk)
-            some = layout.take(part) if len(object_seeds) > chunk else layout
-            images = self.lay(images, self._draw_objects(some, object_seeds[part], captions[part], scene_codes), some)
+            some = layout.take(part) if len(seeds) > chunk else layout
+            yield self._draw_objects(some, seeds[part], captions[part], scene_codes), some
+
+    def draw(self, request: Request) -> Tensor:
+        scene_codes = self._scene_codes(request)
+        images = self.backgrounds(scene_codes)
+        if request.off == "object":
+            return images
+        if request.off == "global":
+            images = torch.zeros_like(images)
+        for sprites, layout in self._chunks(request, scene_codes):
+            images = self.lay(images, sprites, layout)
         return images
+
+    def layers(self, request: Request) -> Layers:
+        scene_codes = self._scene_codes(request)
+        none = scene_codes.new_empty(0, self.channels + 1, self.frame, self.frame)
+        sprites = [sprites.premultiplied() for sprites, _ in self._chunks(request, scene_codes)]
+        return Layers(self.backgrounds(scene_codes), torch.cat([none, *sprites]), self.frames(request.layout))
+
+    def detail(self, label: int) -> tuple[float, float]:
+        """No more than the box has in the frame, nor than such objects had in training."""
+        in_frame = self.frame / (1 + 2 * self.margin)
+        if (group := self._groups.get(self.spec.labels[label])) is not None:
+            least = most = max(self.spec.size) * math.exp(self.poses.placing[group, :, 2].sum().item())
+        else:
+            least, most = (self.frame * (self.geometry_range[label, :, 0] / 2).exp()).tolist()
+        return min(least, in_frame), min(most, in_frame)

@@ -1,0 +1,1 @@
+"""Labelled data sets from a model."""
