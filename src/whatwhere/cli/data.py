@@ -1,15 +1,52 @@
 """`check` and `make-data`."""
 
+import json
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 import whatwhere
-from whatwhere.cli.options import Count, NewFolder
+from whatwhere.cli.options import Count, Json, NewFolder
+from whatwhere.errors import WhatwhereError
 
 app = typer.Typer()
+
+
+@app.command()
+def check(
+    data: Annotated[list[str], Argument(metavar="DATA...", help="A folder or an annotation file. Several are merged.")],
+    out: Annotated[
+        Path | None, Option("--out", "-o", help="The sheet, a PNG. [default: whatwhere-check-NAME.png]")
+    ] = None,
+    size: Annotated[int | None, Option(help="The longer side to train at. [default: the data's, up to 256]")] = None,
+    everything: Annotated[bool, Option("--all", help="List every label and every problem.")] = False,
+    no_sheet: Annotated[bool, Option("--no-sheet", help="Write no sheet.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Report what is in a data set and all that is wrong with it, and draw a sheet of its annotations."""
+    if out and no_sheet:
+        raise WhatwhereError("--out names the sheet that --no-sheet leaves out. Give only one of them.")
+    report, sheet = whatwhere.check(data, size=size), None
+    if not as_json:
+        encoding = sys.stdout.encoding  # Where Windows redirects the output, it cannot hold every label.
+        print(report.text(everything).encode(encoding, "backslashreplace").decode(encoding))
+    try:
+        sheet = None if no_sheet else report.save_sheet(out)
+    except OSError as error:
+        if out:
+            raise
+        print(f"No sheet was written here: {error.strerror}. Give -o FILE in another folder.", file=sys.stderr)
+    if as_json:
+        print(json.dumps(report.to_dict() | {"sheet": sheet and str(sheet)}, indent=2))
+    elif sheet:
+        print(f"\nDrew the annotations in {sheet}")
+    if not report.usable:
+        raise WhatwhereError(
+            f"{report.data.name} has no objects or captions to learn from. Label some, and export again."
+        )
 
 
 make_data = typer.Typer(help="Build a synthetic data set, as an ordinary COCO folder.", no_args_is_help=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from whatwhere.data.augment import LEAST_VISIBLE
@@ -27,19 +28,33 @@ class Labelled(NamedTuple):
     captions: tuple[str, ...] = ()
 
 
-def refuse_fractions(records: Iterable[Record]) -> None:
-    """Stop if a format that is in pixels has been filled with fractions, which would put every box in one corner."""
+def fractions_in(records: Iterable[Record]) -> Path | None:
+    """If all the boxes that are taken for pixels look like fractions of the image, a file that has some."""
     example = None
     for record in records:
         for raw in () if record.fractions else record.boxes or ():
-            if any(abs(value) > _FRACTIONS_UP_TO for value in raw.corners):
-                return
+            if any(_FRACTIONS_UP_TO < abs(value) < math.inf for value in raw.corners):
+                return None
             if any(value % 1 > 0 for value in raw.corners):
                 example = example or record.source
-    if example:
+    return example
+
+
+def refuse_fractions(records: Iterable[Record]) -> None:
+    """Stop if a format that is in pixels has been filled with fractions, which would put every box in one corner."""
+    if example := fractions_in(records):
         raise WhatwhereError(
             f"The boxes in {example} look like fractions of the image, but its format is in pixels. "
             "Multiply them by the image's width and height."
+        )
+
+
+def refuse_crowded(source: Path, image: str, count: int) -> None:
+    """Stop if an image has more objects than a scene may hold."""
+    if count > MAX_OBJECTS:
+        raise WhatwhereError(
+            f"{source} gives the image {image!r} {count:,} objects, "
+            f"and the limit is {MAX_OBJECTS:,}. Cut the image into tiles, or leave it out."
         )
 
 
@@ -47,11 +62,6 @@ def clean_boxes(record: Record, image: ImageInfo, problems: list[Problem]) -> li
     """The usable boxes of a record, in their order. The others are added to `problems`."""
     if not record.boxes:
         return []
-    if len(record.boxes) > MAX_OBJECTS:
-        raise WhatwhereError(
-            f"{record.source} gives the image {record.names[0]!r} {len(record.boxes):,} objects, "
-            f"and the limit is {MAX_OBJECTS:,}. Cut the image into tiles, or leave it out."
-        )
     if record.at_size:
         record = record.at_size(record, image.size)
     width, height, orientation = _frame(record, image, problems)
@@ -61,9 +71,14 @@ def clean_boxes(record: Record, image: ImageInfo, problems: list[Problem]) -> li
 
     kept: dict[Labelled, None] = {}
     for raw in record.boxes or ():
-        (x0, y0), (x1, y1) = placed(*raw.corners[:2]), placed(*raw.corners[2:])
+        x0, y0, x1, y1 = raw.corners
+        x0, y0, x1, y1 = x0 / width, y0 / height, x1 / width, y1 / height
+        if orientation > 1:
+            (x0, y0), (x1, y1) = _upright(x0, y0, orientation), _upright(x1, y1, orientation)
         (left, across), (top, down) = _span(x0, x1), _span(y0, y1)
-        found = Labelled(raw.label.strip(), (left, top, across, down), _moved(raw.points, placed), raw.captions)
+        found = Labelled(
+            raw.label.strip(), (left, top, across, down), raw.points and _moved(raw.points, placed), raw.captions
+        )
         if not math.isfinite(x0 + y0 + x1 + y1):
             fault = "box without four finite numbers"
         elif abs(x1 - x0) < _LEAST or abs(y1 - y0) < _LEAST:
@@ -123,7 +138,8 @@ def same_shape(first: tuple[float, float], second: tuple[float, float]) -> bool:
 def _frame(record: Record, image: ImageInfo, problems: list[Problem]) -> tuple[float, float, int]:
     """The width and height that the boxes are measured in, and the EXIF orientation that makes them upright."""
     if record.fractions:
-        return 1, 1, 1
+        unturned = image.orientation >= 5 and image.size != record.size == image.size[::-1]
+        return 1, 1, image.orientation if unturned else 1
     declared = record.size
     if declared is None or declared == image.size or not all(0 < side < math.inf for side in declared):
         return *image.size, 1
@@ -138,7 +154,8 @@ def _frame(record: Record, image: ImageInfo, problems: list[Problem]) -> tuple[f
         if same_shape(declared, (width, height)):
             frame, outcome = (*declared, orientation), "boxes scaled to the image"
     sizes = f"{declared[0]:g}x{declared[1]:g} declared, {image.size[0]}x{image.size[1]} found"
-    problems.append(Problem("image size is not as declared", record.source, f"{record.names[0]}: {sizes}; {outcome}"))
+    detail = f"{record.names[0]}: {sizes}; {outcome}"
+    problems.append(Problem("image size is not as declared", record.source, detail, record.line))
     return frame
 
 

@@ -90,10 +90,17 @@ class Problem:
     path: Path
     detail: str = ""
     line: int | None = None
+    image: Path | None = field(default=None, compare=False)
+    """The image that it concerns, where that is known."""
 
     def __str__(self) -> str:
         place = self.path if self.line is None else f"{self.path}:{self.line}"
-        return f"{place}: {self.kind}" + (f" ({self.detail})" if self.detail else "")
+        return printable(f"{place}: {self.kind}" + (f" ({self.detail})" if self.detail else ""))
+
+
+def printable(text: str) -> str:
+    """Text from a user's file, with the characters that a terminal would obey or fail on spelled out."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 class Dataset(Sequence[Sample]):

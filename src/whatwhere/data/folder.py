@@ -2,12 +2,14 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from whatwhere.data.dataset import Problem
 from whatwhere.data.images import SUFFIXES
+from whatwhere.data.limits import read_bytes
+from whatwhere.data.records import Record
 from whatwhere.data.splits import split_mentioned, split_named, split_of_folders
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import RUN_RECORD
@@ -17,6 +19,9 @@ Parts = tuple[str, ...]
 
 IMAGE_FOLDERS = ("images", "jpegimages")
 """What folders of images are usually called."""
+
+SHEET_PREFIX = "whatwhere-check"
+"""How the names of the sheets that `check` draws start. They are never read as data."""
 
 _NOT_DATA = ("__macosx", "@eadir", "segmentationclass", "segmentationobject")
 
@@ -54,14 +59,31 @@ def shared_start(first: Sequence[str], second: Sequence[str]) -> int:
 def read_text(path: Path) -> str:
     """The contents of a text file."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return read_bytes(path).decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         raise WhatwhereError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
 
 
-def malformed(path: Path, cause: str) -> WhatwhereError:
-    """The error for an annotation file that cannot be understood."""
-    return WhatwhereError(f"{path} {cause}. Repair it, export it again, or move it out of the data set.")
+def own_names(path: Path, *given: str) -> tuple[str, ...]:
+    """The names of a label file's one image. Its own outranks those inside, which go stale when files are renamed."""
+    stem, inside = path.stem, {name.strip(): parts[-1] for name in given if (parts := parts_of(name))}
+    alike = [name for name, last in inside.items() if stem_of(last) == stem_of(stem)]
+    return tuple(dict.fromkeys([*alike[:1], stem, *inside]))
+
+
+class Malformed(WhatwhereError):
+    """An annotation file cannot be understood. Others may be usable without it."""
+
+    path: Path
+    cause: str
+    line: int | None
+
+
+def malformed(path: Path, cause: str, line: int | None = None) -> Malformed:
+    """The error for such a file."""
+    error = Malformed(f"{path} {cause}. Repair it, export it again, or move it out of the data set.")
+    error.path, error.cause, error.line = path, cause, line
+    return error
 
 
 class Folder:
@@ -71,18 +93,21 @@ class Folder:
         self.root = root
         self.chosen = chosen
         self.problems: list[Problem] = []
+        self.broken: list[Malformed] = []
+        """Why files were skipped whole."""
         self.images: dict[Parts, None] = {}
         """All image files, as an ordered set."""
-        self._others: list[Path] = []
+        self._others: list[tuple[str, Path]] = []
+        """The other files, each after its ending."""
         self._by_stem: dict[str, dict[Parts, list[Parts]]] = {}
         """The images by name without ending, then by folder."""
         self._depth = len(root.parts)
         for parts in self._walk((), (root,)):
-            if parts[-1].rpartition(".")[2].lower() in SUFFIXES:
+            if (ending := parts[-1].rpartition(".")[2].lower()) in SUFFIXES:
                 self.images[parts] = None
                 self._by_stem.setdefault(stem_of(parts[-1]), {}).setdefault(parts[:-1], []).append(parts)
             else:
-                self._others.append(self.path(parts))
+                self._others.append((f".{ending}" if "." in parts[-1] else "", self.path(parts)))
         self._image_folders = {image[:-1] for image in self.images}
         self._above_images = {folders[:end] for folders in self._image_folders for end in range(len(folders) + 1)}
 
@@ -97,7 +122,7 @@ class Folder:
         for entry in entries:
             if is_run and entry.name == "previews":
                 continue
-            if entry.name.startswith(".") or entry.name.lower() in _NOT_DATA:
+            if entry.name.startswith((".", SHEET_PREFIX)) or entry.name.lower() in _NOT_DATA:
                 continue
             if entry.is_file():
                 yield (*parts, entry.name)
@@ -116,13 +141,41 @@ class Folder:
 
     def files(self, *suffixes: str) -> list[Path]:
         """All files, other than images, with one of these endings."""
-        return [path for path in self._others if path.suffix.lower() in suffixes]
+        return [path for suffix, path in self._others if suffix in suffixes]
 
     def annotation_files(self, *suffixes: str) -> list[Path]:
         """As `files`, but no more than the chosen file if there is one."""
         if self.chosen:
             return [self.chosen] if self.chosen.suffix.lower() in suffixes else []
         return self.files(*suffixes)
+
+    def skip(self, error: Malformed) -> None:
+        """Report a file that cannot be understood."""
+        self.broken.append(error)
+        self.problems.append(Problem("unreadable annotation file", error.path, f"it {error.cause}", error.line))
+
+    def read_each(self, paths: list[Path], read: "Callable[[Folder, Path], Iterable[Record]]") -> Iterator[Record]:
+        """The records of each file: all of them, or none if it is malformed."""
+        for path in paths:
+            try:
+                yield from list(read(self, path))
+            except Malformed as error:
+                self.skip(error)
+
+    def add_embedded(self, path: Path) -> str:
+        """Count an annotation file that holds its own image as that image. Gives the name by which it is found."""
+        self.images[(*self.folders_of(path), path.name)] = None
+        return path.name
+
+    def apart(self, first: Parts, second: Parts) -> bool:
+        """Whether two folders lie deep in different data sets, each of which has its own images."""
+        end = shared_start(first, second) + 1
+        return all(
+            len(folders) > end
+            and folders[:end] in self._above_images
+            and not (split_mentioned(folders[end - 1]) or fold(folders[end - 1]) in IMAGE_FOLDERS)
+            for folders in (first, second)
+        )
 
     def has_image(self, name: str, folders: Parts | None = None) -> bool:
         """Whether an image has this name, its ending aside: anywhere, or else in the folder given."""

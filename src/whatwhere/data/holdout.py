@@ -89,7 +89,8 @@ def with_splits(data: Dataset) -> Dataset:
             original = next(data[index].path for index in picture if splits[index] == split)
             for index in (index for index in picture if splits[index] == "train"):
                 splits[index] = split
-                problems.append(Problem("copy of a held-out image, not trained on", data[index].path, str(original)))
+                path = data[index].path
+                problems.append(Problem("copy of a held-out image, not trained on", path, str(original), image=path))
     return Dataset((replace(s, split=split) for s, split in zip(data, splits, strict=True)), problems, data.name)
 
 

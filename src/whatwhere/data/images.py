@@ -1,7 +1,9 @@
 """Image files as a viewer shows them."""
 
+import base64
 import hashlib
 import io
+import json
 import os
 import struct
 import warnings
@@ -14,6 +16,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
+from whatwhere.data.limits import TooLarge, read_bytes
 from whatwhere.errors import WhatwhereError
 
 SUFFIXES = frozenset({"jpg", "jpeg", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "pgm", "ppm"})
@@ -47,6 +50,12 @@ class ImageInfo(NamedTuple):
     digest: str
 
 
+def image_bytes(path: Path) -> bytes:
+    """The encoded image: the file itself, or the copy that a LabelMe file holds."""
+    data = read_bytes(path)
+    return base64.b64decode(json.loads(data)["imageData"]) if path.name.lower().endswith(".json") else data
+
+
 def load_image(
     path: Path, grey: bool, at_least: tuple[int, int] | None = None, crop: Crop | None = None
 ) -> Image.Image:
@@ -55,7 +64,11 @@ def load_image(
     With `at_least`, an upright width and height, a large JPEG may come back reduced, but never below that size.
     """
     try:
-        with Image.open(path, formats=_DECODERS) as image:
+        # Pillow warns from half of the limit on, which a 100-megapixel photo passes.
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(io.BytesIO(image_bytes(path)), formats=_DECODERS) as image,
+        ):
             if at_least and not crop and isinstance(image, JpegImageFile):
                 image.draft(None, at_least[::-1] if _orientation(image) >= 5 else at_least)
             image.load()
@@ -80,7 +93,7 @@ def inspect_images(paths: Sequence[Path]) -> list[ImageInfo | str]:
 
 def _inspect(path: Path) -> ImageInfo | str:
     try:
-        data = path.read_bytes()
+        data = image_bytes(path)
         with Image.open(io.BytesIO(data), formats=_DECODERS) as image:
             size, grey = image.size, _is_grey(image)
             image.draft("L", (1, 1))
@@ -92,9 +105,9 @@ def _inspect(path: Path) -> ImageInfo | str:
                 size = size[::-1]
     except Image.DecompressionBombError as error:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
-        raise WhatwhereError(
-            f"{path} is too large: the limit is {limit:,} pixels. Scale it down or tile it."
-        ) from error
+        raise TooLarge(f"{path} is too large: the limit is {limit:,} pixels. Scale it down or tile it.") from error
+    except TooLarge:
+        raise
     except Exception as error:  # As in `load_image`.
         return _cause(error)
     return ImageInfo(size, orientation, grey, hashlib.sha256(data).hexdigest()[:16])

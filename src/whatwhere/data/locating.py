@@ -4,10 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from whatwhere.data.boxes import refuse_fractions
+from whatwhere.data.boxes import refuse_crowded, refuse_fractions
+from whatwhere.data.broken import doubtful_images, refuse_lost_split
 from whatwhere.data.dataset import Problem, Split
 from whatwhere.data.folder import IMAGE_FOLDERS, Folder, Match, Parts, parts_of, stem_of
 from whatwhere.data.formats import READERS, SUPPORTED, caption_files, split_lists
+from whatwhere.data.formats.outlines import complete_parts
 from whatwhere.data.records import Record
 from whatwhere.data.splits import split_mentioned, split_named, split_of_folders, strictest
 from whatwhere.errors import WhatwhereError
@@ -35,9 +37,12 @@ def locate(path: Path) -> tuple[Folder, dict[Path, Entry]]:
     if not records and not folder.chosen:  # Only where nothing else is annotated do captions bring their own images.
         matches, records, captions = [match for match, _ in captions], [record for _, record in captions], []
     if all(record.boxes is None and not record.captions for record in records):
+        if folder.broken:
+            raise folder.broken[0]
         cause = f" {folder.problems[0]}." if folder.problems else ""
         raise WhatwhereError(f"{path} holds no annotations that can be read.{cause} Give {SUPPORTED}.")
     refuse_fractions(records)
+    complete_parts(records)
     annotated = {match.image for match in matches if match}
     for record in split_lists.read(folder):
         match = _match(folder, record)
@@ -48,6 +53,7 @@ def locate(path: Path) -> tuple[Folder, dict[Path, Entry]]:
     found: dict[Parts, list[tuple[Match, Record]]] = defaultdict(list)
     for match, record in zip(matches, records, strict=True):
         if match:
+            refuse_crowded(record.source, record.names[0], len(record.boxes or ()))
             found[match.image].append((match, record))
     pairs = [*zip(matches, records, strict=True), *(() if folder.chosen else captions)]
     _report_missing(folder, [record for match, record in pairs if not match])
@@ -56,7 +62,12 @@ def locate(path: Path) -> tuple[Folder, dict[Path, Entry]]:
     for match, record in captions:
         if match and match.image in found:
             found[match.image].append((match, record))
-    entries = {folder.path(image): _entry(folder, image, found[image]) for image in folder.images if image in found}
+    doubtful = doubtful_images(folder, {image: [record for _, record in pairs] for image, pairs in found.items()})
+    entries = {folder.path(image): _entry(folder, image, found[image]) for image in sorted(found.keys() - doubtful)}
+    if folder.broken and not entries:
+        raise folder.broken[0]
+    if any(entry.split is None for entry in entries.values()):
+        refuse_lost_split(folder)
     # The root's own name counts, as with `data/valid`, unless the data under it is split.
     if len({entry.split for entry in entries.values()}) == 1 and (named := split_named(folder.root.name)):
         for entry in entries.values():
@@ -88,7 +99,7 @@ def _report_missing(folder: Folder, records: list[Record]) -> None:
             folder.refuse_outside(name, record.source)
         stem = stem_of("".join(parts_of(record.names[0])[-1:]))
         if stem not in reported or not (record.boxes is None or record.partial):
-            folder.problems.append(Problem("image not found", record.source, record.names[0]))
+            folder.problems.append(Problem("image not found", record.source, record.names[0], record.line))
         reported.add(stem)
 
 
@@ -98,10 +109,11 @@ def _add_backgrounds(folder: Folder, found: dict[Parts, list[tuple[Match, Record
         return
     used = {image[:-1] for image in found}
     homes = {_home(image) for image, pairs in found.items() if any(record.own_file for _, record in pairs)}
+    tabled = {image[:-1] for image, pairs in found.items() if any(record.omits_empty for _, record in pairs)}
     for image in folder.images:
         if image in found:
             continue
-        if _home(image) in homes:
+        if _home(image) in homes or image[:-1] in tabled:
             found[image] = []
         elif image[:-1] in used:
             folder.problems.append(Problem("image that no annotation file lists", folder.path(image)))

@@ -1,7 +1,9 @@
 """Reading annotated folders, whatever their format."""
 
+import gc
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +24,19 @@ from whatwhere.scene import Scene, explain
 Data = str | Path | Iterable[str | Path] | Iterable[Sample]
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Reading makes millions of objects that all stay, and each collection of cycles would visit them again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@collector_paused()
 def read_dataset(*paths: str | Path) -> Dataset:
     """Read folders or annotation files in any supported format, and merge them.
 
@@ -83,11 +98,16 @@ def _samples(entries: dict[Path, Entry], problems: list[Problem]) -> list[Sample
     images = inspect_images(list(entries))
     grey = all(image.grey for image in images if isinstance(image, ImageInfo))
     samples = []
+    if problems:  # Those in a label file concern its image.
+        owners = {record.source: path for path, entry in entries.items() for record in entry.records if record.own_file}
+        problems[:] = [replace(problem, image=owners.get(problem.path)) for problem in problems]
     for (path, entry), image in zip(entries.items(), images, strict=True):
         if isinstance(image, str):
-            problems.append(Problem("unreadable image", path, image))
+            problems.append(Problem("unreadable image", path, image, image=path))
         else:
-            samples.append(_sample(path, entry, image, grey, problems))
+            own: list[Problem] = []
+            samples.append(_sample(path, entry, image, grey, own))
+            problems += (replace(problem, image=path) for problem in own)
     _refuse_mixed_vectors(samples)
     return _with_attributes(samples, [record for entry in entries.values() for record in entry.records], problems)
 

@@ -18,6 +18,9 @@ Corners = tuple[float, float, float, float]
 NO_CORNERS: Corners = (math.nan,) * 4
 """Stands for a box whose numbers are missing."""
 
+UNNAMED = "object"
+"""The label of objects in a file that gives none."""
+
 PIXELS_FROM = 2
 """No box is twice as large as its image, so a longer side is not a fraction."""
 
@@ -57,6 +60,14 @@ class Record:
     """The split that the file assigns by its contents. This outranks the names of files and folders."""
     own_file: bool = False
     """Whether the format has one file for each image, so that an image without one is a background."""
+    omits_empty: bool = False
+    """Whether the format lists only boxes, so that an image that is not listed but lies with these is a background."""
+    unknown: bool = False
+    """Whether the image has objects that the file does not give, so that it is no background."""
+    drawn: bool = False
+    """Whether its objects name only the keypoints that were drawn, and not every part of their kind."""
+    line: int | None = None
+    """Where the file names the image."""
     partial: bool = False
     """Whether the file repeats some labels of a fuller one, as COCO's keypoint files do."""
     attributes: AttributeGroups = ()
@@ -79,6 +90,18 @@ def number(value: Any) -> float:
         return float(value)
     except (TypeError, ValueError, OverflowError):
         return math.nan
+
+
+def text(value: Any) -> str:
+    """A name from a JSON file. A number is taken as its text, and anything else as no name."""
+    return str(value).strip() if isinstance(value, str | int | float) else ""
+
+
+def flat_points(points: Any) -> list[float]:
+    """x, y, x, y, ... from a list of pairs. Nothing if it is anything else."""
+    if not isinstance(points, list) or not all(isinstance(point, list) and len(point) == 2 for point in points):
+        return []
+    return [number(value) for point in points for value in point]
 
 
 def corners_of_xywh(box: Any) -> Corners:

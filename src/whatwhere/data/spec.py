@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from whatwhere.data.dataset import Dataset, attribute_values
+from whatwhere.data.dataset import Dataset, Sample, attribute_values
 from whatwhere.data.keypoints import mirror_order
 from whatwhere.errors import WhatwhereError
 from whatwhere.scene import Strict
@@ -99,14 +99,19 @@ class DataSpec(Strict):
         labels = [" ".join(values) for values in itertools.product(*attributes.values())]
         return cls(labels=labels, attributes={name: list(values) for name, values in attributes.items()}, **fields)
 
-    @classmethod
-    def of(cls, data: Dataset, longer_side: int | None = None) -> Self:
+    @staticmethod
+    def canvas(data: Sequence[Sample], longer_side: int | None = None) -> tuple[int, int]:
         """The canvas has the median image's aspect ratio, and by default its size, up to `DEFAULT_SIZE`."""
         if longer_side is None:
             longer_side = min(max(statistics.median_low(max(s.size) for s in data), MIN_SIZE), DEFAULT_SIZE)
         aspect = statistics.median_low(s.size[0] / s.size[1] for s in data)
         shorter_side = max(round(longer_side * min(aspect, 1 / aspect)), _MIN_SHORT_SIDE)
-        size = (longer_side, shorter_side) if aspect >= 1 else (shorter_side, longer_side)
+        return (longer_side, shorter_side) if aspect >= 1 else (shorter_side, longer_side)
+
+    @classmethod
+    def of(cls, data: Dataset, longer_side: int | None = None) -> Self:
+        """The labels that the data shows, on its `canvas`."""
+        size = cls.canvas(data, longer_side)
         channels: Literal[1, 3] = 1 if all(s.grey for s in data) else 3
         labels, groups = list(data.labels), data.attributes
         if not (labels and groups):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from whatwhere.data.dataset import Dataset
+from whatwhere.data.dataset import Dataset, printable
 from whatwhere.data.holdout import select
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.family import Config
@@ -20,6 +20,8 @@ def summary(data: Dataset) -> str:
     kinds = Counter(problem.kind for problem in data.problems)
     first = {problem.kind: problem for problem in reversed(data.problems)}
     lines += [f"  {first[kind]}" + (f", and {count - 1:,} more" if count > 1 else "") for kind, count in kinds.items()]
+    if len(data.problems) > len(kinds):
+        lines.append("  `whatwhere check` lists them all.")
     return "\n".join(lines)
 
 
@@ -30,5 +32,6 @@ def left_out(data: Dataset, usable: Dataset, spec: DataSpec, config: Config) -> 
         lines.append(f"  Objects that this preset uses: {kept:,}")
     # Where a preset gives all objects one label, its own notes say so.
     if spec.labels and len(usable.labels) > 1 and (missing := labels.keys() - spec.labels):
-        lines.append(f"  Labels that no training image has, so they cannot be drawn: {', '.join(sorted(missing))}")
+        names = printable(", ".join(sorted(missing)))
+        lines.append(f"  Labels that no training image has, so they cannot be drawn: {names}")
     return "\n".join(lines)

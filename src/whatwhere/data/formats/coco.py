@@ -10,6 +10,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from whatwhere.data.dataset import AttributeGroups, Problem
 from whatwhere.data.folder import Folder, malformed
+from whatwhere.data.formats.json_lines import key_lines
 from whatwhere.data.formats.poses import corners_of_joints, least_visible, numbered, points_of
 from whatwhere.data.records import Corners, RawBox, Record, corners_around, corners_of_xywh, number
 from whatwhere.scene import Name
@@ -36,37 +37,40 @@ def records(folder: Folder, path: Path, document: dict[str, Any]) -> Iterator[Re
     annotations = _section(path, document, "annotations")
     parts = {key: _part_names(path, category) for key, category in categories.items()}
     least = least_visible(number(flag) for annotation in annotations for flag in _keypoints(annotation)[2::3])
-    for index, annotation in enumerate(annotations):
+    for index, (annotation, line) in enumerate(
+        zip(annotations, key_lines(path, "image_id", len(annotations)), strict=True)
+    ):
         image_id, category_id = _id(annotation.get("image_id")), _id(annotation.get("category_id"))
         place = f"annotation {annotation['id']}" if "id" in annotation else f"annotations[{index}]"
         if image_id not in images:
-            problems.append(Problem("annotation of an unlisted image", path, f"{place}, image id {image_id}"))
+            problems.append(Problem("annotation of an unlisted image", path, f"{place}, image id {image_id}", line))
         elif "category_id" not in annotation and isinstance(caption := annotation.get("caption"), str):
             captions[image_id] += filter(None, [caption.strip()])
         elif category_id not in categories:
-            problems.append(Problem("unknown class", path, f"{place}, category id {category_id}"))
+            problems.append(Problem("unknown class", path, f"{place}, category id {category_id}", line))
         elif number(annotation.get("iscrowd")) != 1:
             place = f"{place}, {images[image_id]['file_name']}"
-            values = [number(value) for value in _keypoints(annotation)]
+            label, values = str(categories[category_id]["name"]), [number(value) for value in _keypoints(annotation)]
             names = parts[category_id] or numbered(len(values) // 3)
             if values and len(values) != 3 * len(names):
                 detail = f"{place}: {len(values)} numbers, not {len(names)} x 3"
-                problems.append(Problem("wrong number of keypoints", path, detail))
+                problems.append(Problem("wrong number of keypoints", path, detail, line))
                 values = []
-            joints = [values[start : start + 3] for start in range(0, len(values), 3)]
-            label, points = str(categories[category_id]["name"]), points_of(names, joints, least)
-            boxes[image_id].append(RawBox(label, _corners(annotation, joints), None, place, points, _own(annotation)))
+            joints = [values[start : start + 3] for start in range(0, len(values), 3)] if values else []
+            points = points_of(names, joints, least) if joints else ()
+            boxes[image_id].append(RawBox(label, _corners(annotation, joints), line, place, points, _own(annotation)))
     has_boxes = "annotations" in document and bool(categories or not captions)
     used = {_id(annotation.get("category_id")) for annotation in annotations} & parts.keys()
     partial = any(parts.values()) and all(parts[key] for key in used)
     attributes = _attributes(path, document)
-    for image_id, image in images.items():
+    for (image_id, image), line in zip(images.items(), key_lines(path, "file_name", len(images)), strict=True):
         yield Record(
             path,
             (str(image["file_name"]),),
             boxes.get(image_id, ()) if has_boxes else None,
             size=(number(image.get("width")), number(image.get("height"))),
             captions=captions.get(image_id, ()),
+            line=line,
             partial=partial,
             attributes=attributes,
         )
@@ -120,7 +124,8 @@ def _keypoints(annotation: dict[str, Any]) -> list[Any]:
 
 def _own(annotation: dict[str, Any]) -> tuple[str, ...]:
     """The captions of one object."""
-    given = annotation.get("caption")
+    if (given := annotation.get("caption")) is None:
+        return ()
     texts = given if isinstance(given, list) else [given]
     return tuple(text.strip() for text in texts if isinstance(text, str) and text.strip())
 

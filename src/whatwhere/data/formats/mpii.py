@@ -11,7 +11,7 @@ import numpy as np
 from whatwhere.data.dataset import Problem, Split
 from whatwhere.data.folder import Folder, malformed
 from whatwhere.data.formats.poses import Joint, corners_of_joints, located, points_of
-from whatwhere.data.formats.tables import read_table, table_files
+from whatwhere.data.formats.tables import column_key, read_table, table_files
 from whatwhere.data.records import NO_CORNERS, Corners, RawBox, Record, number
 from whatwhere.data.splits import strictest
 
@@ -52,7 +52,7 @@ def _records(folder: Folder, path: Path, people: Iterable[_Person]) -> Iterator[
         singles = [(person, box) for person, box in distinct if person.single is not False]
         crop = _crop(*singles[0]) if len(singles) == 1 else None
         split = strictest(person.split for person, _ in pairs)
-        yield Record(path, (image,), [box for _, box in pairs], split=split, crop=crop)
+        yield Record(path, (image,), [box for _, box in pairs], split=split, crop=crop, line=pairs[0][0].line)
 
 
 def _box(person: _Person) -> RawBox:
@@ -152,19 +152,23 @@ def _json_person(path: Path, index: int, entry: Any) -> _Person:
 
 def read_csv(folder: Folder) -> Iterator[Record]:
     """The records of each table with the columns `NAME`, `r ankle_X`, `r ankle_Y`, ... and perhaps `Scale`."""
-    for path in table_files(folder):
-        yield from _records(folder, path, _csv_people(folder, path))
+    return folder.read_each(table_files(folder), lambda _, path: _records(folder, path, _csv_people(folder, path)))
 
 
 def _csv_people(folder: Folder, path: Path) -> Iterator[_Person]:
     columns = [(f"{joint} x", f"{joint} y") for joint in JOINTS]
     needed = ["name", *(column for pair in columns for column in pair)]
-    for row in read_table(path, columns[0][0]):
-        faulty = (key for key in needed[1:] if row.cells.get(key) and math.isnan(row.number(key)))
-        if missing := [key for key in needed if key not in row.cells]:
-            folder.problems.append(Problem("row without a column", path, missing[0], row.line))
-        elif key := next((key for key in faulty if row.cells[key].casefold() not in ("nan", "na", "n/a")), None):
-            folder.problems.append(Problem("cell that is not a number", path, f"{key}: {row.cells[key]}", row.line))
+    if not (table := read_table(path, lambda titles: columns[0][0] in map(column_key, titles))):
+        return
+    keys = [column_key(title) for title in table.rows[0][1]]
+    for line, row in table.rows[1:]:
+        cells = dict(zip(keys, row, strict=False))
+        values = {key: table.number(cells.get(key, "")) for key in (*needed[1:], "scale")}
+        faulty = (key for key in needed[1:] if cells.get(key) and math.isnan(values[key]))
+        if missing := [key for key in needed if key not in cells]:
+            folder.problems.append(Problem("row without a column", path, missing[0], line))
+        elif key := next((key for key in faulty if cells[key].casefold() not in ("nan", "na", "n/a")), None):
+            folder.problems.append(Problem("cell that is not a number", path, f"{key}: {cells[key]}", line))
         else:
-            joints = [(row.number(x), row.number(y), 1) for x, y in columns]
-            yield _Person(row.cells["name"], joints, row.number("scale"), line=row.line)
+            joints = [(values[x], values[y], 1) for x, y in columns]
+            yield _Person(cells["name"], joints, values["scale"], line=line)

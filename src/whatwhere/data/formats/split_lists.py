@@ -16,10 +16,11 @@ def read(folder: Folder) -> Iterator[Record]:
     mains = {path.parent.parent for path in lists if path.parent.name == "Main"}
     for path in lists:
         if path.parent.name == "Main" or path.parent.parent not in mains:
-            for names in listed(path):
-                yield Record(path, names, split=split_named(path.stem))
+            for line, names in listed(path):
+                yield Record(path, names, split=split_named(path.stem), line=line)
 
 
-def listed(path: Path) -> list[tuple[str, ...]]:
-    """The names by which each line may mean an image: the whole line, or else its first column."""
-    return [(line.strip(), line.split()[0]) for line in read_text(path).splitlines() if line.strip()]
+def listed(path: Path) -> list[tuple[int, tuple[str, ...]]]:
+    """Each line's number, and the names by which it may mean an image: the whole line, or else its first column."""
+    lines = enumerate(read_text(path).split("\n"), 1)
+    return [(line, (content.strip(), content.split()[0])) for line, content in lines if content.strip()]

@@ -6,28 +6,31 @@ import io
 import itertools
 import re
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from whatwhere.data import limits
 from whatwhere.data.folder import Folder, malformed
 from whatwhere.data.records import number
 
 _HEADER_WITHIN = 20  # Lines.
-_FRACTION = re.compile(r"-?\d+([.,])(\d{1,2}|\d{4,})")  # With three digits after it, a mark may be for thousands.
-_THOUSANDS = re.compile(r"[.,\s](?=\d{3}(\D|$))")
+# With three digits after it, a mark may be for thousands, unless a lone 0 or more than three digits come before it.
+_FRACTION = re.compile(r"^-?(?:(?:0|\d{4,})([.,])\d+|\d+([.,])(?:\d{1,2}|\d{4,}))$", re.MULTILINE)
+_THOUSANDS = re.compile(r"[.,\s'\u2019](?=\d{3}(\D|$))")
 
 
-class Row(NamedTuple):
-    """One row of a table."""
+class Table(NamedTuple):
+    """The rows of a file that are not empty, each with its line, from the header on."""
 
-    line: int
-    cells: dict[str, str]
-    """By `column_key`."""
+    rows: list[tuple[int, list[str]]]
     decimal_mark: str
 
-    def number(self, column: str) -> float:
-        """The value of a cell. NaN if it is empty, missing or no number."""
-        whole, mark, fraction = self.cells.get(column, "").replace("\u2212", "-").partition(self.decimal_mark)
+    def number(self, cell: str) -> float:
+        """The value of a cell. NaN if it is empty or no number."""
+        if cell.isdecimal() or (self.decimal_mark == "." and cell.replace(".", "").isdecimal()):
+            return number(cell)
+        whole, mark, fraction = cell.replace("\u2212", "-").partition(self.decimal_mark)
         return number(_THOUSANDS.sub("", whole) + (mark and ".") + fraction)
 
 
@@ -42,25 +45,40 @@ def table_files(folder: Folder) -> list[Path]:
     return [path for path in paths if path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))]
 
 
-def read_table(path: Path, column: str) -> list[Row]:
-    """The rows below the header that has `column`. A file without such a header is some other table, and has none."""
+def read_table(path: Path, is_first: Callable[[list[str]], bool]) -> Table | None:
+    """The table that starts at the row whose cells `is_first` accepts. A file without one is some other table."""
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            start = file.read(1 << 16).decode("utf-8-sig", errors="replace").splitlines()[:_HEADER_WITHIN]
-            for (skipped, line), delimiter in itertools.product(enumerate(start), ",;\t"):
-                if column in (keys := [column_key(title) for title in next(csv.reader([line], delimiter=delimiter))]):
-                    file.seek(0)
-                    return _rows(file.read().decode("utf-8-sig"), skipped + 1, keys, delimiter)
+            start = file.read(1 << 16).replace(b"\0", b"").decode("utf-8-sig", errors="replace")
+            lines = io.StringIO(start, newline="").readlines()[:_HEADER_WITHIN]
+            for (skipped, line), delimiter in itertools.product(enumerate(lines), ",;\t|"):
+                if is_first(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))):
+                    limits.refuse_large(path, path.stat().st_size)
+                    limits.refuse_large(path, _unpacked_size(file))
+                    return _table(path, file.read().decode("utf-8-sig"), skipped, delimiter)
     except UnicodeDecodeError as error:
-        raise malformed(path, "is not UTF-8 text") from error
+        raise malformed(path, "is not UTF-8 text", error.object.count(b"\n", 0, error.start) + 1) from error
     except (csv.Error, gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise malformed(path, f"is not a valid CSV file ({error})") from error
-    return []
+    return None
 
 
-def _rows(text: str, header_line: int, keys: list[str], delimiter: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
-    lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if reader.line_num > header_line]
-    marks = (match[1] for _, cells in lines for cell in cells if (match := _FRACTION.fullmatch(cell)))
-    mark = next(marks, "," if delimiter == ";" else ".")
-    return [Row(line, dict(zip(keys, cells, strict=False)), mark) for line, cells in lines if any(cells)]
+def _unpacked_size(file: io.IOBase) -> int:
+    """Counted no further than the limit, and without keeping what is unpacked. Leaves the file at its start."""
+    size = file.seek(limits.MAX_FILE_BYTES + 1) if isinstance(file, gzip.GzipFile) else 0
+    file.seek(0)
+    return size
+
+
+def _table(path: Path, text: str, skipped: int, delimiter: str) -> Table:
+    lines = itertools.islice(io.StringIO(text, newline=""), skipped, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows, line = [], skipped + 1
+    for cells in reader:
+        if skipped + reader.line_num > line and cells[-1].count(delimiter) > 1 and "\n" in cells[-1]:
+            raise malformed(path, f"has a quote on line {line} that is not closed there", line)
+        if any(cells := [cell.strip() for cell in cells]):
+            rows.append((line, cells))
+        line = skipped + reader.line_num + 1
+    found = _FRACTION.search("\n".join(itertools.chain.from_iterable(cells for _, cells in rows)))
+    return Table(rows, found[1] or found[2] if found else "," if delimiter == ";" else ".")

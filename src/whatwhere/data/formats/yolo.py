@@ -31,7 +31,11 @@ def read(folder: Folder) -> Iterator[Record]:
         parent: {path: _rows(path, text, folder) for path, text in texts.items()}
         for parent, texts in label_files(folder, paths).items()
     }
-    settings = {parent: config_for(parent, configs, lists) for parent in by_folder}
+    settings = {}
+    for parent, files in by_folder.items():
+        home = folder.folders_of(next(iter(files)))
+        ours = [path for path in lists if not folder.apart(home, folder.folders_of(path))]
+        settings[parent] = config_for(parent, configs, ours)
     # Long rows are judged all together: the few in one folder may fit either reading by chance.
     unstated = [files for parent, files in by_folder.items() if not settings[parent].reading]
     guess = guess_reading([row for files in unstated for rows in files.values() for row in rows])

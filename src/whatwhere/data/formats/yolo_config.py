@@ -1,5 +1,6 @@
 """What stands beside YOLO's label files: `data.yaml`, and lists of class names."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from whatwhere.data.folder import Folder, Parts, fold, malformed, parts_of, read
 from whatwhere.data.formats.split_lists import listed
 from whatwhere.data.formats.yolo_poses import UNSTATED, Skeleton, read_skeleton
 from whatwhere.data.formats.yolo_rows import Reading
+from whatwhere.data.limits import read_bytes
 from whatwhere.data.records import Record, number
 from whatwhere.data.splits import split_named, split_of_folders
 from whatwhere.errors import WhatwhereError
@@ -19,6 +21,7 @@ from whatwhere.errors import WhatwhereError
 NAME_LISTS = ("classes.txt", "_darknet.labels", "labels.txt")
 """Files of one class name a line, besides `*.names`."""
 
+_DESCRIBES_DATA = re.compile(r"^\W*(names|nc|kpt_shape|train|val|valid|test)\b", re.MULTILINE)
 _NULLS = ("null", "~")
 _READINGS: dict[str, Reading] = {"segment": "polygon", "obb": "polygon", "pose": "pose"}
 
@@ -42,13 +45,7 @@ class Config:
 def read_configs(folder: Folder) -> Iterator[Config]:
     """The YAML files that describe a data set."""
     for path in folder.annotation_files(".yaml", ".yml"):
-        try:
-            # This loader builds only strings, lists and maps, so the labels `no` and `007` stay as they are.
-            document = yaml.load(read_text(path), Loader=yaml.BaseLoader)
-        except (yaml.YAMLError, RecursionError) as error:
-            mark = getattr(error, "problem_mark", None)
-            cause = f" (line {mark.line + 1}: {getattr(error, 'problem', '')})" if mark else ""
-            raise malformed(path, f"is not valid YAML{cause}") from error
+        document = _parse(folder, path)
         if isinstance(document, dict) and (
             document.keys() & {"names", "kpt_shape", "nc"}
             or isinstance(document.get("train"), str | list)
@@ -67,6 +64,21 @@ def read_configs(folder: Folder) -> Iterator[Config]:
             names = _names(path, document.get("names"))
             skeleton = read_skeleton(path, {key: value for key, value in document.items() if value not in _NULLS})
             yield Config(path, names, reading, splits, _text(document.get("path")), above_images, skeleton)
+
+
+def _parse(folder: Folder, path: Path) -> Any:
+    """A file that may give class names or splits must parse, as the data would be read wrongly without them."""
+    data = read_bytes(path)
+    try:
+        # This loader builds only strings, lists and maps, so the labels `no` and `007` stay as they are.
+        return yaml.load(data, Loader=yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else "it must be UTF-8 text"
+        fault = malformed(path, f"is not valid YAML ({cause})", mark.line + 1 if mark else None)
+        if path.stem.lower() in ("data", "dataset") or _DESCRIBES_DATA.search(data.decode(errors="replace")):
+            raise fault from error
+        return folder.skip(fault)
 
 
 def _text(value: Any) -> str:
@@ -127,7 +139,7 @@ def split_records(folder: Folder, config: Config) -> Iterator[Record]:
         if place is None:
             folder.problems.append(Problem("split not found in the data set's folder", config.path, entry))
         elif place in lists:
-            yield from (Record(lists[place], names, split=split) for names in listed(lists[place]))
+            yield from (Record(lists[place], names, split=split, line=line) for line, names in listed(lists[place]))
         else:
             images = (image for image in folder.images if image[: len(place)] == place)
             start = len(near) if place[: len(near)] == near else 0
