@@ -105,9 +105,8 @@ def patches_for(model: "Model", scene: Scene, photo: Photo) -> list[Patch]:
     seed, gain = _light(model, photo)
     request = model.request([scene])._replace(scene_seeds=np.array([seed], np.uint64))
     ((_, placed),) = taken_apart(model, request, photo.image.size)
-    gain = (gain.mean(keepdims=True) if model.header.spec.channels == 1 and photo.image.mode == "L" else gain)[
-        :, None, None
-    ]
+    grey = model.header.spec.channels == 1 and photo.image.mode == "L"
+    gain = gain[: 1 if grey else 3, None, None]
     fitted = []
     for patch, own in zip(placed, request.object_seeds, strict=True):
         noise = seeded_noise(np.array([own ^ _GRAIN_STREAM]), patch.opacity.size)[1].reshape(patch.opacity.shape)

@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from whatwhere.data.images import inspect_images, load_image
+from whatwhere.data.images import load_image
+from whatwhere.data.inspecting import inspect_images
 from whatwhere.errors import WhatwhereError
 
 _LINES = 256  # About so many rows and columns are measured, whatever the size.
 _REACH = 8  # To each side of an edge's steepest step, in pixels.
 _EDGES = 100
 _LEAST_STEP = 3  # Smaller steps, in levels of 255, are banding and not edges.
+_TILE, _TILES = 16, 12  # The side of a tile in which grain is measured, and how many there are each way.
 
 
 class Photo:
@@ -50,15 +52,16 @@ class Photo:
 
     @cached_property
     def grain(self) -> float:
-        """The deviation of its noise, in levels of 255, from how far the usual pixel is from its neighbours' trend."""
-        rows, columns = (np.arange(0, side - 2, max(side // _LINES, 1)) for side in self._grey.shape)
-        if not (len(rows) and len(columns)):
+        """The deviation of its noise, in levels of 255: how rough its calmer tiles are, where texture adds little."""
+        grey = self._grey
+        if min(grey.shape) < _TILE:
             return 0.0
-        taps = (1, -2, 1)
-        down = np.sum([tap * self._grey[rows + n].astype(np.int16) for n, tap in enumerate(taps)], axis=0)
-        both = np.sum([tap * down[:, columns + n] for n, tap in enumerate(taps)], axis=0)
-        # The taps multiply noise by 6, and the median size of normal noise is 0.6745 of its deviation.
-        return float(np.median(np.abs(both))) / (6 * 0.6745)
+        rows, columns = (
+            np.linspace(0, side - _TILE, _TILES, dtype=int)[:, None] + np.arange(_TILE) for side in grey.shape
+        )
+        tiles = grey[rows[:, None, :, None], columns[:, None, :]].astype(np.float32)
+        # Second differences both ways take out shading, and multiply noise by 6.
+        return float(np.quantile(np.diff(np.diff(tiles, 2, axis=2), 2, axis=3).std((2, 3)), 0.2)) / 6
 
 
 def _edge_width(grey: NDArray[np.uint8]) -> float | None:

@@ -1,24 +1,34 @@
 """The user's own numbering of the labels, so that the result fits the detector that they already have."""
 
-import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
 
 from whatwhere.data.dataset import Dataset
 from whatwhere.data.folder import Folder, read_text
-from whatwhere.data.formats import coco
 from whatwhere.data.formats.yolo_config import name_lists, read_configs
-from whatwhere.data.records import number
+from whatwhere.data.limits import read_bytes
+from whatwhere.errors import WhatwhereError
 from whatwhere.scene import SceneObject
+
+
+class _Category(BaseModel, coerce_numbers_to_str=True):
+    id: int
+    name: str
+
+
+class _Coco(BaseModel):
+    categories: list[_Category]
 
 
 def _declared(root: Path) -> Iterator[dict[int, str]]:
     """The tables in a data set's files. YOLO's count from 1 here, as COCO's usually do."""
     folder = Folder(root)
     for path in sorted(folder.files(".json"), key=lambda path: path.stat().st_size):
-        if coco.recognises(document := json.loads(path.read_bytes())):
-            ids = [(number(entry["id"]), str(entry["name"])) for entry in document.get("categories") or ()]
-            yield {int(key): name for key, name in ids if key.is_integer()}
+        with suppress(ValidationError, WhatwhereError):  # Reading the data has judged these files.
+            yield {entry.id: entry.name for entry in _Coco.model_validate_json(read_bytes(path)).categories}
     for config in read_configs(folder):
         yield {key + 1: name for key, name in config.names.items()}
     for path in name_lists(folder):

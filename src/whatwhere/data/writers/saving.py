@@ -1,9 +1,10 @@
 """What the writers share: images are saved as they arrive, and their annotations wait on disk, so memory stays flat."""
 
+import io
 import json
 import re
-import shutil
 import tempfile
+import warnings
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from PIL import ExifTags, Image
 
 from whatwhere.data.dataset import Sample, Split
 from whatwhere.data.folder import fold
+from whatwhere.data.images import image_bytes
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import new_folder, png_text
 from whatwhere.scene import Box, Point, Scene, suggest
@@ -31,7 +33,7 @@ REAL = "real_"
 
 _SUFFIXES = {"PNG": "png", "JPEG": "jpg", "MPO": "jpg"}
 _LONGEST_STEM = 60  # In characters, each of up to four bytes.
-_WAITING = 8  # Images that may queue for the encoder.
+_WAITING = 6  # Images that may queue for the encoder.
 
 
 class Labelled(NamedTuple):
@@ -119,16 +121,16 @@ def _encode(image: Image.Image, path: Path) -> None:
     image.save(path, **(png if path.suffix == ".png" else {"quality": 95, "subsampling": 0}))
 
 
-def _recode(sample: Sample, path: Path) -> None:
-    _encode(sample.image, path)
-
-
-def _inspect(sample: Sample) -> tuple[str, bool]:
-    """The ending for a sample's file, and whether any program reads the original as the same picture."""
-    with Image.open(sample.path) as image:
+def _inspect(sample: Sample) -> tuple[str, bytes | None]:
+    """The ending for a sample's file, and the original if every program reads that as the same picture."""
+    original = image_bytes(sample.path)
+    with (
+        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+        Image.open(io.BytesIO(original)) as image,
+    ):
         plain = image.mode in ("L", "RGB") and not image.has_transparency_data and image.format in _SUFFIXES
         upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-        return _SUFFIXES.get(image.format or "", "png"), plain and upright and not sample.crop
+        return _SUFFIXES.get(image.format or "", "png"), original if plain and upright and not sample.crop else None
 
 
 def _free_stem(sample: Sample, taken: dict[str, int]) -> str:
@@ -158,10 +160,10 @@ def saved_images(
         (folder / homes["train"]).mkdir(parents=True)
         for item in items:
             if isinstance(item, Sample):
-                split, (suffix, as_it_is) = item.split or "train", _inspect(item)
+                split, (suffix, original) = item.split or "train", _inspect(item)
                 row = _row(_free_stem(item, taken), suffix, item.size, item.grey, item.scene)
                 (path := folder / homes[split] / row.name).parent.mkdir(parents=True, exist_ok=True)
-                job = pool.submit(shutil.copyfile, item.path, path) if as_it_is else pool.submit(_recode, item, path)
+                job = pool.submit(path.write_bytes, original) if original else pool.submit(_encode, item.image, path)
                 saved.is_split |= item.split is not None
                 saved.mirrored.update(item.mirrored)
             else:
