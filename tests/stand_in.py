@@ -1,16 +1,20 @@
 """A posed model with no weights. Like a learned one, it completes a pose differently when what is given changes."""
 
 import zlib
+from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
-from whatwhere import Model
+from whatwhere import Model, Scene
+from whatwhere.data.batches import Feed
+from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.keypoints import OPEN, VISIBLE
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.family import Generator, Pose
 from whatwhere.models.header import Header, Provenance
+from whatwhere.models.layouts.fitting import fit_layouts
 
 PARTS = {"beak": "red", "left eye": "lime", "tail": "blue"}
 SIDE = 64
@@ -56,3 +60,15 @@ def posed_model(labels=("bird", "nest")):
     spec = DataSpec(labels=labels, keypoints=list(PARTS), parts={"bird": [0, 1, 2]}, size=(SIDE, SIDE), channels=3)
     provenance = Provenance(data="none", images=0, objects=0, image_hashes=[])
     return Model(StandIn(), Header(preset="stand-in", config={}, spec=spec, parameters={}, provenance=provenance))
+
+
+def dataset(scenes, size=(SIDE, SIDE), attributes=()):
+    """Annotations with no image files behind them."""
+    return Dataset(Sample(Path(), Scene(**scene), "train", size, False, "", attributes) for scene in scenes)
+
+
+def layout_model(data, needs_text=False, **spec_fields):
+    """A stand-in that has learned the layouts and the captions of `data`."""
+    spec, generator = DataSpec.of(data).model_copy(update=spec_fields), StandIn()
+    generator.needs_text, layouts = needs_text, fit_layouts(data, spec, Feed(spec.size, 1), captions=True)
+    return Model(generator, posed_model().header.model_copy(update={"spec": spec, "layouts": layouts}))

@@ -50,6 +50,14 @@ def test_draw_gives_the_picture_that_python_does(run):
         assert (scene["seed"], scene["objects"][0]["box"]) == (7, THREE["box"])
 
 
+def test_a_label_or_a_caption_is_enough(run):
+    assert run("draw digits --object 3 --object 8@0.1,0.1,0.25,0.3 -o a.png")[0] == 0
+    chosen, kept = (obj["box"] for obj in picture("a.png")[1]["objects"])
+    assert (len(chosen), kept) == (4, [0.1, 0.1, 0.25, 0.3])
+    assert run("draw birds --caption 'two red birds' -o b.png")[0] == 0
+    assert [obj["label"] for obj in picture("b.png")[1]["objects"]] == ["bird"] * 2
+
+
 def test_a_jsonl_gives_a_folder(run):
     Path("scenes.jsonl").write_bytes(b"\r\n\r\n".join([json.dumps({"objects": [THREE]}).encode()] * 3) + b"\r\n")
     Path("out/.from-a-kill.partial").mkdir(parents=True)
@@ -62,7 +70,9 @@ def test_a_jsonl_gives_a_folder(run):
 
 
 def test_a_bad_line_is_named_and_nothing_is_written(run):
-    Path("scenes.jsonl").write_text(json.dumps({"objects": [THREE]}) + '\n\n{"objects": [{"label": "3"}]}\n')
+    Path("scenes.jsonl").write_text(
+        json.dumps({"objects": [THREE]}) + '\n\n{"objects": [{"label": "3", "box": [0]}]}\n'
+    )
     assert "scenes.jsonl:3: objects[0].box" in run("draw digits scenes.jsonl -o out")[0]
     assert not Path("out").exists()
 
@@ -149,7 +159,7 @@ def test_animate(run):
         status, said = run(f"animate digits {name} -o {name}.GIF --frames 3 --fps 10 --loop bounce --seed 4")
         assert (status, said.out) == (0, f"Wrote {name}.GIF (6 frames, seed 4)\n")
     assert Path("keys.json.GIF").read_bytes() == Path("keys.jsonl.GIF").read_bytes()
-    Path("keys.json").write_text(json.dumps([*keys, {"objects": [{"label": "3"}]}]))
+    Path("keys.json").write_text(json.dumps([*keys, {"objects": [{"label": "3", "box": [0]}]}]))
     assert "keys.json[2]: objects[0].box" in run("animate digits keys.json -o a.gif")[0]
 
 

@@ -134,7 +134,6 @@ def test_a_vanishing_box_leaves_the_rest_alone(toy_model, box):
     [
         ({"objects": [DISC, SQUARE | {"label": "sqare"}]}, r"objects\[1\].label: .*Did you mean 'square'"),
         ({"objects": [{"box": DISC["box"]}]}, r"objects\[0\].label: .*needs a label"),
-        ({"objects": [{"label": "disc"}]}, r"objects\[0\].box: .*needs a box"),
         ({"objects": [DISC | {"box": [16, 12, 32, 24]}]}, r"objects\[0\].box: .*use 0.25,0.25,0.5,0.5"),
         ({"objects": [DISC | {"keypoints": {"beak": None}}]}, r"objects\[0\].keypoints"),
         ({"objects": [DISC | {"caption": "red"}]}, r"objects\[0\].caption"),
@@ -165,7 +164,7 @@ def test_a_scene_that_was_changed_in_place_is_checked(toy_model):
 
 def test_draw_many_says_which_scene_is_wrong(toy_model):
     with pytest.raises(WhatwhereError, match=r"^scene 1: objects\[0\].box"):
-        list(toy_model.draw_many([{}, {"objects": [{"label": "disc"}]}]))
+        list(toy_model.draw_many([{}, {"objects": [DISC | {"box": [0, 0, 0, 0]}]}]))
 
 
 def test_a_foreign_or_newer_file_is_refused_by_name(toy_run, tmp_path):

@@ -55,11 +55,10 @@ class Completion:
         told = "".join(scene.captions).strip() and {"objects", "caption"} <= self._generator.inputs
         if not told or (usual and self._header.layouts is None):
             return usual
-        dice = Dice(seed)
-        labels = self._planner.asked(dice, scene.captions)
-        if len(labels) == 1 and labels[0] in self._spec.parts:
-            return [SceneObject(label=labels[0])]
-        return self._planner.arrange(dice, labels)
+        objects = self._planner.lay_out(Dice(seed), scene.captions)
+        if len(objects) == 1 and objects[0].label in self._spec.parts:
+            objects[0].box = None  # Its pose, which heeds the caption too, gives it one.
+        return objects
 
     def invent(
         self, scene: Scene, balance: float, beside: Sequence[SceneObject] | None, size: tuple[int, int] | None
@@ -72,7 +71,7 @@ class Completion:
             raise WhatwhereError(f"size: give the photo's width and height in pixels, not {size}.")
         if scene.captions:
             self._check_text(scene)
-            scene.objects = planner.arrange(dice, planner.asked(dice, scene.captions), beside or (), size)
+            scene.objects = planner.lay_out(dice, scene.captions, beside or (), size)
             return scene
         if "text_vector" in generator.inputs and "caption" not in generator.inputs:
             raise WhatwhereError(

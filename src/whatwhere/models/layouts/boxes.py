@@ -13,6 +13,7 @@ FACTOR = np.tril_indices(4)
 """The entries of a Cholesky factor that are stored."""
 STEPS = np.array([-1, -0.3, -0.1, 0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.9])
 """Between the relations: below 0 a gap, in sides of the smaller box, and above it the share of that box in common."""
+_LEVEL = 0.4  # The most that two lower edges differ by, in sides of the smaller box.
 _LEAST_SIDE = 0.002
 
 
@@ -39,8 +40,11 @@ def closeness(one: Floats, other: Floats) -> Floats:
     return np.where(nearer > 0, across * down / smaller, nearer / np.sqrt(smaller))
 
 
-def relations(close: Floats) -> Ints:
-    return STEPS.searchsorted(close)
+def relations(one: Floats, other: Floats, close: Floats) -> Ints:
+    """The step of `close`, in a second run of steps where the two stand level, as on one square or one floor."""
+    level = (one[3] - other[3]) ** 2 < _LEVEL**2 * np.minimum(area(one), area(other))
+    related: Ints = STEPS.searchsorted(close) + level * (len(STEPS) + 1)
+    return related
 
 
 def describe(boxes: Floats) -> Floats:
@@ -105,5 +109,8 @@ class Proposals:
         extent = np.exp(np.stack([size + drawn[3], size - drawn[3]]))
         extent = np.where(first & last, 1, extent.clip(_LEAST_SIDE, 1 - 2 * AT_EDGE)) * factor
         place = np.abs((drawn[:2] + 1) % 2 - 1)  # What passes an edge is reflected.
-        start = np.where(first == last, place, last) * (1 - extent)
+        # Squeezing frees room of which the data says nothing.
+        anywhere, coin = dice.uniform(2, 2, *shape)
+        place = np.where((first & last) | (coin > factor**2), anywhere, np.where(first | last, last, place))
+        start = place * (1 - extent)
         return np.concatenate([start, start + extent])

@@ -9,7 +9,7 @@ import numpy as np
 
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.layouts.dice import Dice, Floats
-from whatwhere.text.words import _words as words
+from whatwhere.text.words import _words
 
 NUMBERS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
 _COUNTS = {word: count for count, word in enumerate(NUMBERS, 1)} | {
@@ -23,11 +23,12 @@ _IRREGULAR |= {"knife": "knives", "leaf": "leaves", "foot": "feet", "sheep": "sh
 _REACH = 4  # The most words between a number and what it counts.
 
 Name = tuple[str, ...]
+words = _words
 
 
 def plural(word: str) -> str:
-    if word in _IRREGULAR:
-        return _IRREGULAR[word]
+    if word in _IRREGULAR or re.search(r"[^aosu]s$", word):  # The last is a plural already, as `skis` is.
+        return _IRREGULAR.get(word, word)
     return re.sub(r"(?<=[^aeiou])y$", "ie", re.sub(r"(s|x|z|ch|sh)$", r"\1e", word)) + "s"
 
 
@@ -48,63 +49,94 @@ class _Mention(NamedTuple):
     """Its place among the cues, unless it is a name."""
 
 
+class _Phrase(NamedTuple):
+    number: int | None
+    listed: bool
+    """Whether it follows "and" or a comma."""
+    found: list[_Mention]
+
+    def head(self) -> _Mention | None:
+        """What `number` counts: a plural if it is above 1, and a name before a cue."""
+        if self.number is None:
+            return None
+        fitting = [mention for mention in self.found if not self.number or mention.many == (self.number > 1)]
+        options = fitting or [mention for mention in self.found if mention.cue is None and not mention.many]
+        return min(options, key=lambda mention: mention.cue is not None and not mention.many, default=None)
+
+
 class Mentions:
     def __init__(self, spec: DataSpec, cues: dict[str, int]) -> None:
-        self._parts, self._cues = np.array(spec.label_parts()), {w: (n, cues[w]) for n, w in enumerate(cues)}
-        self.names: dict[Name, tuple[int, int, bool]] = {}
+        self._parts = np.array(spec.label_parts())
+        self._cues = {
+            form(word): _Mention((label,), form is plural or word.endswith("s") or word in _IRREGULAR.values(), cue)
+            for form in (plural, str)
+            for cue, (word, label) in enumerate(cues.items())
+        }
+        self._names: dict[Name, tuple[int, int, bool]] = {}
         """The group and the value that some words name, and whether they are a plural."""
         for many in (True, False):
             for group, values in enumerate(spec.groups):
                 for value, name in enumerate(map(name_of, values)):
                     if name:
-                        self.names[(*name[:-1], plural(name[-1])) if many else name] = group, value, many
-        self._longest = max(map(len, self.names), default=1)
+                        self._names[(*name[:-1], plural(name[-1])) if many else name] = group, value, many
+        self._longest = max(map(len, self._names), default=1)
 
     def _name_at(self, text: Sequence[str], start: int) -> Name:
         stretches = (tuple(text[start : start + length]) for length in range(self._longest, 0, -1))
-        return next((stretch for stretch in stretches if stretch in self.names), ())
+        return next((stretch for stretch in stretches if stretch in self._names), ())
 
-    def _phrases(self, caption: str) -> Iterator[tuple[int | None, list[_Mention]]]:
-        """Each stretch of the caption that mentions something, with the number that leads it."""
+    def _phrases(self, caption: str) -> Iterator[_Phrase]:
+        """The caption in stretches, each of which begins at a number, a linking word or punctuation."""
         for clause in re.split(r"[,;:!?]|\.\s", caption):
             text, at, since = words(clause), 0, 0
-            count: int | None = None
-            found: list[_Mention] = []
-            values: dict[int, int] = {}
+            phrase, values = _Phrase(None, True, []), dict[int, int]()
             while at < len(text):
                 word, name = text[at], self._name_at(text, at)
                 number = int(word) if word.isdecimal() else _COUNTS.get(word)
-                if name and not (word == "a" and len(name) == 1 and self._name_at(text, at + 1)):
-                    group, value, many = self.names[name]
+                if name and not (number is not None and self._counts_next(text, at, phrase)):
+                    group, value, many = self._names[name]
                     values[group] = value
                     if group == self._parts.shape[1] - 1:
                         fits = (self._parts[:, list(values)] == list(values.values())).all(1)
-                        found.append(_Mention(tuple(np.flatnonzero(fits).tolist()), many))
+                        phrase.found.append(_Mention(tuple(np.flatnonzero(fits).tolist()), many))
                         values = {}
-                elif number is not None or _LINKS.fullmatch(word) or (since > _REACH and count is not None):
-                    yield count, found
-                    count = 0 if count == 0 and not found and number == 1 else number  # As in "without a hat".
-                    found, since, values = [], 0, values if word in self._cues or word == "and" else {}
+                elif number is not None or _LINKS.fullmatch(word) or (since > _REACH and phrase.number is not None):
+                    yield phrase
+                    opening = since <= 1 and not phrase.found  # As after "and", or in "without a hat".
+                    count = 0 if opening and phrase.number == 0 and number == 1 else number
+                    phrase, since, values = _Phrase(count, word == "and" or (opening and phrase.listed), []), 0, {}
                 elif word in self._cues:
-                    cue, label = self._cues[word]
-                    found.append(_Mention((label,), word.endswith("s") or word in _IRREGULAR.values(), cue))
+                    phrase.found.append(self._cues[word])
                 at, since = at + max(len(name), 1), since + 1
-            yield count, found
+            yield phrase
 
-    def _asked(self, caption: str, most: int) -> tuple[Counter[tuple[int, ...]], list[_Mention]]:
+    def _counts_next(self, text: Sequence[str], at: int, phrase: _Phrase) -> bool:
+        """Whether a word that is both a name and a number is meant as the number, like the first of "a b" or "2 7s"."""
+        following = self._name_at(text, at + 1)
+        return phrase.number is None and bool(following) and (text[at] == "a" or self._names[following][2])
+
+    def in_order(self, caption: str) -> list[tuple[int, ...]]:
+        """What each of a caption's phrases speaks of."""
+        heads = (phrase.head() or next(iter(phrase.found), None) for phrase in self._phrases(caption))
+        return [head.labels for head in heads if head]
+
+    def _asked(self, caption: str, most: int) -> tuple[dict[tuple[int, ...], int], list[_Mention]]:
         """What is counted or named, and what is only hinted at."""
-        counted, loose = Counter[tuple[int, ...]](), []
-        for count, found in self._phrases(caption):
-            plurals = [mention for mention in found if mention.many]
-            names = [mention for mention in found if mention.cue is None]
-            if count is not None and count > 1:
-                heads = plurals or (names if most > 1 else [])
+        named, cued = Counter[tuple[int, ...]](), Counter[tuple[int, ...]]()
+        loose, listing = list[_Mention](), False
+        for phrase in self._phrases(caption):
+            loose += phrase.found
+            head, count = phrase.head(), phrase.number or 0
+            # Where every image shows one object, "a bird ... a small bird" is still that one, and so is "two toned".
+            if head is None or (most == 1 and count and (head.cue is not None or not head.many)):
+                listing &= phrase.listed
+            elif head.cue is None:
+                named[head.labels] += count
             else:
-                heads = [mention for mention in (*names, *found) if not (mention.many and count)]
-            # Where every image shows one object, "a bird ... a small bird" is still that one.
-            if count is not None and heads and (most > 1 or (count != 1 and heads[0].cue is None)):
-                counted[heads[0].labels] += count
-            loose += found
+                # "A man and a woman" are two, but "a man in a shirt" is one.
+                listing = head.labels not in cued or (listing and phrase.listed)
+                cued[head.labels] = cued[head.labels] + count if listing else max(cued[head.labels], count)
+        counted = {labels: max(named[labels], cued[labels]) for labels in (*named, *cued)}
         for mention in loose:
             if mention.cue is None and not any(set(labels) <= set(mention.labels) for labels in counted):
                 counted[mention.labels] = 2 if mention.many else 1
@@ -121,8 +153,8 @@ class Mentions:
             counts |= {labels: max(count, counts.get(labels, 0)) for labels, count in counted.items()}
             hints += hinted
         for hint in sorted(hints, key=lambda mention: mention.cue or 0):
-            if (room := most - sum(counts.values())) > 0 and not any(hint.labels[0] in labels for labels in counts):
-                counts[hint.labels] = min(2 if hint.many else 1, room)
+            if sum(counts.values()) < most and not any(hint.labels[0] in labels for labels in counts):
+                counts[hint.labels] = 1
         chosen: list[int] = []
         for labels, count in counts.items():
             picks = dice.picks(shares[list(labels)] + 1e-9, min(count, limit + 1 - len(chosen)))

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from whatwhere.models.layouts.boxes import (
     Proposals,
@@ -23,11 +24,16 @@ UNKNOWN = -1
 HIDDEN = 0.7
 """An object of whose box another covers this share is taken to lie on that one, in front of it."""
 
-_OFFERS, _FEWEST_OFFERS, _COMPARISONS = 48, 8, 2_000_000  # A crowd gets fewer offers, to bound the comparisons.
-_SHRINKING = (1, 1, 0.9, 0.8, 0.65, 0.5, 0.35, 0.2)  # The size of the offers in each round, until one has room.
+_SHRINKING = (1, 1, 1, 0.8, 0.65, 0.5, 0.35, 0.2)  # The size of the offers in each round, until one has room.
 _OPTIONAL_ROUNDS = 3
 _MOST_COVERED = 0.25  # Of an object on a photo, whatever the data shows.
-_COVER_COST, _FAULT_COST = 40, 1000  # Log odds for covering a whole object on a photo, and for passing a limit.
+_COVER_COST, _FAULT_COST = 25, 1000  # Log odds for covering a whole object on a photo, and for passing a limit.
+_DISORDER_COST = 12  # And for a whole overlap in which the wrong object is in front.
+
+
+def _offer_count(new: int, given: int) -> int:
+    """For each object. A few get many for little cost, and a crowd gets few, to bound the comparisons."""
+    return max(min(max(600 // new, 48), 200, 2_000_000 // (new * (new + given))), 8)
 
 
 class Placed(NamedTuple):
@@ -68,41 +74,49 @@ class Placer:
         squeeze: tuple[float, float] = (1, 1),
         optional: bool = False,
         spare_given: bool = False,
+        depths: Ints | None = None,
     ) -> Floats:
         """A box for each label. Where there is no room, an `optional` one is NaN, and any other is made smaller.
 
-        With `spare_given`, the new boxes keep off the given ones.
+        With `spare_given`, the new boxes keep off the given ones. `depths` is for an order that is fixed already: the
+        place in it of each given object, and then of each new one.
         """
         if not len(labels):
             return np.empty((4, 0))
         overlaps, fixed = self._tables.overlaps, len(given.labels)
-        count = min(max(_COMPARISONS // (len(labels) * (len(labels) + fixed)), _FEWEST_OFFERS), _OFFERS)
-        growth = self._growth(dice, labels, given, squeeze)
+        count, growth = _offer_count(len(labels), fixed), self._growth(dice, labels, given, squeeze)
         all_offers, all_odds = self._offers(dice, labels, growth, count, squeeze)
         names, boxes = np.append(given.labels, labels), np.concatenate([given.boxes, all_offers[:, :, 0]], axis=1)
         allowance = np.full(fixed, min(overlaps.usual, _MOST_COVERED))
-        placed, done = np.full((4, len(labels)), np.nan), fixed
+        placed, done, sources = np.full((4, len(labels)), np.nan), fixed, np.arange(len(names))
         for number in (-self._proposals.sizes[labels]).argsort(kind="stable").tolist():
             offers, odds, own = all_offers[:, number], all_odds[number], slice(number, number + 1)
-            rows = self._pairs[labels[number], names[:done], None]
+            rows = self._pairs[labels[number], names[sources[:done]], None]
+            resting = overlaps.resting.get(labels[number], 0)
             for turn, factor in enumerate(_SHRINKING[: _OPTIONAL_ROUNDS if optional else None]):
                 if turn:
                     smaller = squeeze[0] * factor, squeeze[1] * factor
                     more = self._offers(dice, labels[own], growth[own], count, smaller)
                     offers, odds = more[0][:, 0], more[1][0]
-                close = closeness(offers[:, None], boxes[:, :done, None])
-                odds = odds + self._odds[rows, relations(close)].sum(0)
-                fault = close.max(0, initial=overlaps.most) - overlaps.most
+                new, old = offers[:, None], boxes[:, :done, None]
+                close = closeness(new, old)
+                odds = odds + self._odds[rows, relations(new, old, close)].sum(0)
+                nearest = close.max(0, initial=0)
+                odds += resting * (nearest > HIDDEN)
+                if depths is not None:
+                    later = depths[fixed + number] > depths[sources[:done], None]
+                    odds -= _DISORDER_COST * (close.clip(min=0) * (self._in_front(new, old, close) != later)).sum(0)
+                fault = np.maximum(nearest - overlaps.most, 0)
                 if spare_given:
-                    covered = common(offers[:, None], given.boxes[:, :, None]) / area(given.boxes)[:, None]
-                    odds -= _COVER_COST * covered.sum(0)
+                    covered = common(new, given.boxes[:, :, None]) / area(given.boxes)[:, None]
+                    odds -= _COVER_COST * (covered.sum(0) + close[fixed:].clip(min=0).sum(0) / 2)
                     fault += (covered - allowance[:, None]).max(0, initial=0)
                 best = (odds - _FAULT_COST * (fault + (fault > 0))).argmax()
                 if not fault[best]:
                     break
             if not (optional and fault[best]):
                 placed[:, number] = boxes[:, done] = offers[:, best]
-                names[done] = labels[number]
+                sources[done] = fixed + number
                 done += 1
                 if spare_given:
                     allowance -= covered[:, best]
@@ -114,6 +128,14 @@ class Placer:
         """Boxes, and their log odds with Gumbel noise, so that taking the highest is a fair draw."""
         offers = self._proposals.draw(dice, labels, growth, count, squeeze)
         return offers, self._spots(offers) - np.log(-np.log(dice.uniform(len(labels), count)))
+
+    def spread(self, labels: Ints, boxes: Floats) -> float:
+        """The deviation in the log of the boxes' sizes, each measured against its label's usual size."""
+        return float((describe(boxes)[2] - self._proposals.sizes[labels]).std())
+
+    def _in_front(self, one: Floats, other: Floats, close: Floats) -> NDArray[np.bool_]:
+        order = self._tables.overlaps.order
+        return np.where(close > HIDDEN, area(one) < area(other), nearness(one, order) > nearness(other, order))
 
     def back_to_front(self, boxes: Floats) -> Ints:
         depth, areas = nearness(boxes, self._tables.overlaps.order).copy(), area(boxes)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
 from whatwhere.models.layouts import wording
 from whatwhere.models.layouts.contents import Contents
+from whatwhere.models.layouts.demands import demands_of
 from whatwhere.models.layouts.dice import Dice, Floats, Ints
 from whatwhere.models.layouts.mentions import Mentions
 from whatwhere.models.layouts.placing import UNKNOWN, Placed, Placer
@@ -16,6 +18,9 @@ from whatwhere.models.layouts.tables import LayoutTables
 from whatwhere.scene import Box, SceneObject
 
 _TRIES = 6  # Sets of labels that are offered to a photo before it counts as full.
+_FEW = 12  # So many objects can be laid out again and again, until all have room and a caption's demands are met.
+_SHRINKING, _DEMAND_TRIES = np.repeat([1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3], 3).tolist(), 200
+_EVEN = 0.2
 _DIGITS = 4
 
 
@@ -77,7 +82,7 @@ class Planner:
                 break
         return objects
 
-    def asked(self, dice: Dice, captions: Sequence[str]) -> list[str]:
+    def _asked(self, dice: Dice, captions: Sequence[str]) -> Ints:
         """The labels that `captions` call for. Where they name none, the data's habits decide."""
         contents, chains = self._contents, self._tables.language.chains
         labels = self._mentions.labels(dice, captions, contents.shares, contents.most, self._limit)
@@ -87,29 +92,56 @@ class Planner:
             labels = contents.draw(dice, np.empty(0, np.int64), 0, 1, 0)[: self._limit].tolist()
         if len(labels) > self._limit:
             raise WhatwhereError(f"caption: this model draws at most {self._limit:,} objects. Ask for fewer.")
-        return [self._labels[label] for label in labels]
+        return np.array(labels, np.int64)
 
     def _boxes(
-        self, dice: Dice, labels: Ints, given: Placed, size: tuple[int, int] | None = None, spare_given: bool = False
+        self,
+        dice: Dice,
+        labels: Ints,
+        given: Placed,
+        size: tuple[int, int] | None = None,
+        depths: Ints | None = None,
     ) -> Floats:
-        """A box for every label. More objects than any training image held share the room that those had."""
-        factor = min(math.sqrt(self._contents.most / max(len(labels) + len(given.labels), 1)), 1)
+        """A box for every label. Where they lack room, all are made smaller together."""
         across, down = self._squeeze(size)
-        return self._placer.place(
-            dice, self._placed_as[labels], given, squeeze=(factor * across, factor * down), spare_given=spare_given
+        seen = self._placed_as[labels]
+        place = partial(self._placer.place, dice, seen, given, depths=depths)
+        spare, crowding = (
+            depths is None and len(given.labels) > 0,
+            (len(labels) + len(given.labels)) / self._contents.most,
         )
+        for factor in _SHRINKING if len(labels) <= _FEW else ():
+            boxes = place(squeeze=(factor * across, factor * down), optional=True, spare_given=spare)
+            # In a crowd that the data never shows, the first would take the room and leave the others tiny.
+            if not np.isnan(boxes).any() and (crowding <= 1 or self._placer.spread(seen, boxes) < _EVEN):
+                return boxes
+        factor = 1 / math.sqrt(max(crowding, 1))
+        return place(squeeze=(factor * across, factor * down), spare_given=spare)
 
-    def arrange(
-        self, dice: Dice, labels: Sequence[str], beside: Sequence[SceneObject] = (), size: tuple[int, int] | None = None
+    def lay_out(
+        self,
+        dice: Dice,
+        captions: Sequence[str],
+        beside: Sequence[SceneObject] = (),
+        size: tuple[int, int] | None = None,
     ) -> list[SceneObject]:
-        """An object for every label, from back to front."""
-        numbers = np.array([self._numbers[label] for label in labels], np.int64)
-        return self._objects(numbers, self._boxes(dice, numbers, self._given(beside), size, bool(beside)))
+        """The objects that `captions` call for, from back to front: the first layout that obeys them, or the best."""
+        labels, given = self._asked(dice, captions), self._given(beside)
+        demands = [demand for caption in captions for demand in demands_of(caption, self._mentions)]
+        best, fewest = np.empty((4, 0)), math.inf
+        for _ in range(_DEMAND_TRIES if len(labels) <= _FEW else 1):
+            boxes = self._boxes(dice, labels, given, size)
+            if (broken := sum(not demand.holds(labels, boxes) for demand in demands)) < fewest:
+                best, fewest = boxes, broken
+            if not broken:
+                break
+        return self._objects(labels, best)
 
     def boxes(self, dice: Dice, objects: Sequence[SceneObject]) -> list[Box]:
         """One for each of `objects` that has none."""
         labels = self._stand_ins([obj for obj in objects if obj.box is None])
-        return _written(self._boxes(dice, labels, self._given(objects)))
+        depths = np.argsort([obj.box is None for obj in objects], kind="stable")
+        return _written(self._boxes(dice, labels, self._given(objects), depths=depths))
 
     def caption(self, dice: Dice, objects: Sequence[SceneObject], known: Callable[[str], bool]) -> str:
         """A sentence that fits `objects`, in `known` words. It is empty if there is none."""

@@ -70,6 +70,8 @@ class Overlaps(BaseModel):
     """For two objects of one label."""
     pairs: dict[int, dict[int, list[float]]] = Field(default_factory=dict)
     """By the lower label and then the higher."""
+    resting: dict[int, float] = Field(default_factory=dict)
+    """Further log odds for a label to lie on another object. They count once, however many it lies on."""
     most: float
     """The largest share of the smaller box that two boxes have in common."""
     usual: float

@@ -1,5 +1,6 @@
 """Captions for invented scenes."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
@@ -16,9 +17,9 @@ _UNUSED_WORD = 1e-3
 
 def sentence(dice: Dice, chain: Chain) -> str:
     """A walk through `chain`: the first that ends in time and says nothing twice, or else the shortest."""
-    order, walks = len(next(iter(chain)).split()), []
+    order, walks = len(next(iter(chain)).split()), list[list[str]]()
     for _ in range(_TRIES):
-        walk, steps = [EDGE] * order, set()
+        walk, steps = [EDGE] * order, set[tuple[str, str]]()
         while len(walk) < order + _LONGEST:
             following = chain[" ".join(walk[-order:])]
             if (word := list(following)[dice.pick(np.array(list(following.values())))]) == EDGE:
@@ -28,7 +29,8 @@ def sentence(dice: Dice, chain: Chain) -> str:
             steps.add((walk[-1], word))
             walk.append(word)
         walks.append(walk[order:])
-    return " ".join(min(walks, key=len))
+    shortest = min(walks, key=len)
+    return " ".join(shortest)
 
 
 def listing(labels: Sequence[str], known: Callable[[str], bool]) -> str:
@@ -53,7 +55,7 @@ def listing(labels: Sequence[str], known: Callable[[str], bool]) -> str:
 def likelihoods(chains: Mapping[int, Chain], captions: Sequence[str]) -> Floats:
     """How well each chain's pairs of words, and its single words, explain `captions`. The best has 1."""
     said, scores = [words(caption) for caption in captions], []
-    terms = [term for text in said for term in (*text, *map(" ".join, zip(text, text[1:], strict=False)))]
+    terms = [term for text in said for term in (*text, *map(" ".join, itertools.pairwise(text)))]
     for chain in chains.values():
         used = Counter[str]()
         for before, following in chain.items():

@@ -13,7 +13,7 @@ from whatwhere.data.spec import DataSpec
 from whatwhere.models.layouts.dice import Floats, Ints
 
 _MOST_IMAGES, _MOST_OBJECTS = 20_000, 200_000
-_RARE = 5  # No cut may lose the objects of a label that has so few.
+_ENOUGH = 2  # Until so many objects of a label are in view, cuts are made around them.
 
 
 class Examples(NamedTuple):
@@ -45,18 +45,20 @@ def _chosen(data: Dataset, objects: int, rng: np.random.Generator) -> list[Sampl
 
 
 def examples_of(data: Dataset, spec: DataSpec, feed: Feed, rng: np.random.Generator) -> Examples:
-    counts, numbers = data.labels, {label: number for number, label in enumerate(spec.labels)}
-    samples = _chosen(data, sum(counts.values()), rng)
+    numbers = {label: number for number, label in enumerate(spec.labels)}
+    samples = _chosen(data, sum(len(sample.scene.objects) for sample in data), rng)
     canvas = round(feed.size[0] * feed.zoom), round(feed.size[1] * feed.zoom)
-    labels, boxes = [], []
+    labels, boxes, in_view = [], [], np.zeros(len(numbers), np.int64)
     for sample, (x, y, coin) in zip(samples, rng.random((len(samples), 3)).tolist(), strict=True):
         objects = sample.scene.objects
         whole = np.array([obj.box for obj in objects], np.float32).reshape(-1, 4)
-        if (rarity := [counts[str(obj.label)] for obj in objects]) and min(rarity) <= _RARE:
-            x, y = whole[np.argmin(rarity)].reshape(2, 2).T @ (1, 0.5)
+        own = np.array([numbers[str(obj.label)] for obj in objects], np.int64)
+        if in_view[own].min(initial=_ENOUGH) < _ENOUGH:
+            x, y = whole[in_view[own].argmin()].reshape(2, 2).T @ (1, 0.5)
         width, height = canvas if feed.squash else cover(sample.size, canvas)
         view = cut_view(np.empty((height, width, 0), np.uint8), whole, feed.size, (x, y), feed.flip and coin < 0.5)
-        labels.append(np.array([numbers[str(obj.label)] for obj in objects], np.int64)[view.kept])
+        labels.append(own[view.kept])
+        in_view[labels[-1]] += 1
         boxes.append(view.boxes)
     totals = np.array([len(some) for some in labels])
     start, extent = np.concatenate(boxes).astype(np.float64).T.reshape(2, 2, -1)

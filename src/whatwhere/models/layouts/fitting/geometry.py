@@ -17,7 +17,7 @@ _DOUBT = 1.5  # So many objects' worth of all labels' habits are mixed into each
 _PLAY = np.diag([0.01, 0.01, 0.02, 0.01]) ** 2  # Keeps even a label that never moves from being replayed exactly.
 _GRID, _BLURS, _FOLDS = 96, (0.7, 1, 1.5, 2.5), 4
 _LEAST_GAIN = 0.2  # In the log likelihood of a held-out box, for spots to be kept.
-_ELSEWHERE = 0.03  # The share of boxes that ignores the spots.
+_ELSEWHERE = 0.01  # The share of boxes that ignores the spots.
 
 
 def _centred(values: Floats, groups: Ints) -> Floats:

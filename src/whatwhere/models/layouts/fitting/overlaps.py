@@ -14,9 +14,9 @@ from whatwhere.models.layouts.placing import HIDDEN
 from whatwhere.models.layouts.tables import Order, Overlaps, Spots
 
 _RIVALS, _MOST_PAIRS, _MOST_OBJECTS = 23, 100_000, 16_000
-_MOST_LISTED, _LEAST_SUPPORT = 1500, 4  # Pairs of labels with odds of their own, and the examples that each needs.
-_APART = -3 * np.append(0, STEPS).clip(min=0)  # The odds that are assumed until the data says otherwise.
-_FIRMNESS = 0.1, 0.5, 0.5  # Of the pull towards that: for all pairs, those of one label, and the listed ones.
+_MOST_LISTED, _LEAST_SUPPORT = 1000, 4  # Pairs of labels with odds of their own, and the examples that each needs.
+_APART = np.tile(-3 * np.append(0, STEPS).clip(min=0), 2)  # The odds that are assumed until the data says otherwise.
+_FIRMNESS = 0.1, 0.5, 0.3, 0.3  # Of the pull towards that: for `always`, `alike`, `pairs` and `resting`.
 _CONSISTENT = 0.85  # The share of overlapping pairs that an order must explain.
 
 
@@ -39,10 +39,9 @@ def _order(boxes: Floats, one: Ints, other: Ints, close: Floats) -> Order:
     return orders[int(np.argmax(shares))] if max(shares) > _CONSISTENT else "lower"
 
 
-def _solve(design: sparse.csr_array, offsets: Floats, listed: int) -> Floats:
+def _solve(design: sparse.csr_array, offsets: Floats, firmness: Floats) -> Floats:
     """A conditional logit, in which the first of each row of `offsets` was chosen."""
     prior = np.concatenate([_APART, np.zeros(design.shape[1] - len(_APART))])
-    firmness = np.repeat(_FIRMNESS, np.multiply([1, 1, listed], len(_APART)))
     units = 1 / np.sqrt(firmness + design.power(2).sum(0) / offsets.shape[1] / 4)  # Evens out the curvature.
 
     def loss(steps: Floats) -> tuple[float, Floats]:
@@ -54,7 +53,7 @@ def _solve(design: sparse.csr_array, offsets: Floats, listed: int) -> Floats:
 
     found = optimize.minimize(loss, np.zeros(len(prior)), jac=True, method="L-BFGS-B", options={"maxiter": 40})
     odds: Floats = prior + found.x * units
-    return odds.reshape(-1, len(_APART))
+    return odds
 
 
 def fit_overlaps(
@@ -68,7 +67,8 @@ def fit_overlaps(
     one = objects[owner]
     rivals = proposals.draw(Dice(1), labels[objects], growth[objects], _RIVALS)
     offers = np.concatenate([boxes[:, objects, None], rivals], axis=2)
-    close = closeness(offers[:, owner], boxes[:, other, None])
+    tried, there = offers[:, owner], boxes[:, other, None]
+    close = closeness(tried, there)
 
     base = labels.max() + 1
     keys = np.minimum(labels[one], labels[other]) * base + np.maximum(labels[one], labels[other])
@@ -76,7 +76,7 @@ def fit_overlaps(
     listed = np.argsort(-support, kind="stable")[: min(_MOST_LISTED, (support >= _LEAST_SUPPORT).sum())]
     table = np.zeros(len(distinct), np.int64)
     table[listed] = 2 + np.arange(len(listed))
-    rows, related = owner[:, None] * (_RIVALS + 1) + np.arange(_RIVALS + 1), relations(close)
+    rows, related = owner[:, None] * (_RIVALS + 1) + np.arange(_RIVALS + 1), relations(tried, there, close)
     shape = len(objects) * (_RIVALS + 1), (2 + len(listed)) * len(_APART)
 
     def counted(tables: Ints, pairs: slice | Ints) -> sparse.csr_array:
@@ -86,7 +86,11 @@ def fit_overlaps(
     design = counted(0 * owner, slice(None))
     for tables in ((labels[one] == labels[other]).astype(np.int64), table[which]):
         design += counted(tables, np.flatnonzero(tables))
-    always, alike, *own = stored(_solve(design, SpotOdds(spots)(offers), len(listed)), 2)
+    on = np.unique(rows[close > HIDDEN])
+    resting = sparse.csr_array((np.ones(len(on)), (on, labels[objects[on // (_RIVALS + 1)]])), (shape[0], base))
+    firmness = np.repeat(_FIRMNESS, [len(_APART), len(_APART), len(listed) * len(_APART), base])
+    solved = _solve(sparse.hstack([design, resting], "csr"), SpotOdds(spots)(offers), firmness)
+    always, alike, *own = stored(solved[:-base].reshape(-1, len(_APART)), 1)
     pairs = defaultdict[int, dict[int, list[float]]](dict)
     for key, odds in zip(distinct[listed].tolist(), own, strict=True):
         pairs[int(key // base)][int(key % base)] = odds
@@ -98,6 +102,7 @@ def fit_overlaps(
         always=always,
         alike=alike,
         pairs=pairs,
+        resting={label: odds for label, odds in enumerate(stored(solved[-base:], 1)) if odds},
         most=math.ceil(1000 * most) / 1000 if most < 0.99 else 2,
         usual=stored(np.quantile(covered, 0.9)),
         order=_order(boxes, one, other, real),
