@@ -1,9 +1,12 @@
 """Tiny data sets, written into a temporary folder."""
 
+import csv
+import io
 import json
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
+from xml.sax.saxutils import quoteattr
 
 import pytest
 from PIL import Image
@@ -15,6 +18,16 @@ Boxes = Sequence[tuple[Any, ...]]
 """Each is a label and then x0, y0, x1, y1 in pixels."""
 
 CAT: Boxes = (("cat", 10, 10, 30, 40),)
+
+FORMS = {
+    "coco": "annotations.json",
+    "voc": "Annotations/{}.xml",
+    "yolo": "labels/{}.txt",
+    "labelme": "labelme/{}.json",
+    "cvat": "annotations.xml",
+    "label_studio": "project.json",
+    "csv": "annotations.csv",
+}
 
 
 class Files:
@@ -65,22 +78,69 @@ class Files:
         ]
         return self.text(name, "\n".join(lines))
 
+    def labelme(self, images: dict[str, Boxes], size: tuple[int, int]) -> None:
+        """Box number n, from 0, is on line n + 2."""
+        for name, boxes in images.items():
+            shapes = [{"label": b[0], "points": [b[1:3], b[3:5]], "shape_type": "rectangle"} for b in boxes]
+            head = json.dumps({"imagePath": name, "imageData": None, "imageWidth": size[0], "imageHeight": size[1]})
+            listed = ",\n".join(json.dumps(shape, ensure_ascii=False) for shape in shapes)
+            stem = PureWindowsPath(name).stem
+            self.text(f"labelme/{stem}.json", f'{head[:-1]}, "shapes": [\n{listed}\n]}}')
+
+    def cvat(self, images: dict[str, Boxes], size: tuple[int, int]) -> None:
+        """The first image's box number n, from 0, is on line n + 3."""
+        lines = ["<annotations><version>1.1</version>"]
+        for name, boxes in images.items():
+            lines.append(f'<image name={quoteattr(name)} width="{size[0]}" height="{size[1]}">')
+            lines += ['<box label={} xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>'.format(quoteattr(a), *b) for a, *b in boxes]
+            lines.append("</image>")
+        self.text("annotations.xml", "\n".join([*lines, "</annotations>"]))
+
+    def label_studio(self, images: dict[str, Boxes], size: tuple[int, int]) -> None:
+        """Task number n, from 0, is on line n + 2."""
+
+        def result(label: str, x0: float, y0: float, x1: float, y1: float) -> dict[str, Any]:
+            numbers = (100 * value / side for value, side in zip((x0, y0, x1 - x0, y1 - y0), size * 2, strict=True))
+            value = dict(zip(("x", "y", "width", "height"), numbers, strict=True)) | {"rectanglelabels": [label]}
+            return {"original_width": size[0], "original_height": size[1], "value": value}
+
+        tasks = [
+            {"data": {"image": name}, "annotations": [{"result": [result(*box) for box in boxes]}]}
+            for name, boxes in images.items()
+        ]
+        self.text("project.json", "[\n" + ",\n".join(json.dumps(task, ensure_ascii=False) for task in tasks) + "\n]")
+
+    def csv(self, images: dict[str, Boxes], size: tuple[int, int]) -> None:
+        """Box number n, from 0, is on line n + 2."""
+        text = io.StringIO()
+        rows = [(name, *size, *box) for name, boxes in images.items() for box in boxes or [[""] * 5]]
+        header = "filename", "width", "height", "class", "xmin", "ymin", "xmax", "ymax"
+        csv.writer(text, lineterminator="\n").writerows([header, *rows])
+        self.text("annotations.csv", text.getvalue())
+
+    def annotation_file(self, form: str, stem: str = "a") -> Path:
+        """Where `annotate` puts the boxes of an image."""
+        return self.root / FORMS[form].format(stem)
+
     def annotate(self, form: str, images: dict[str, Boxes], size: tuple[int, int] = (100, 50)) -> None:
         """Annotations in any format for files in `images/`, which this does not write."""
         if form == "coco":
             self.coco("annotations.json", images, size)
             return
+        if form in ("labelme", "cvat", "label_studio", "csv"):
+            getattr(self, form)(images, size)
+            return
         labels = sorted({box[0] for boxes in images.values() for box in boxes})
         for name, boxes in images.items():
             if form == "voc":
-                self.voc(f"Annotations/{Path(name).stem}.xml", name, boxes, size)
+                self.voc(f"Annotations/{PureWindowsPath(name).stem}.xml", name, boxes, size)
                 continue
             rows = [
                 f"{labels.index(label)} {(x0 + x1) / 2 / size[0]} {(y0 + y1) / 2 / size[1]} "
                 f"{(x1 - x0) / size[0]} {(y1 - y0) / size[1]}\n"
                 for label, x0, y0, x1, y1 in boxes
             ]
-            self.text(f"labels/{Path(name).stem}.txt", "".join(rows))
+            self.text(f"labels/{PureWindowsPath(name).stem}.txt", "".join(rows))
             self.text("classes.txt", "\n".join(labels))
 
     def read(self, *names: str) -> Dataset:
@@ -125,6 +185,6 @@ def new_files(tmp_path_factory: pytest.TempPathFactory):
     return lambda: Files(tmp_path_factory.mktemp("pets"))
 
 
-@pytest.fixture(params=["coco", "voc", "yolo"], scope="session")
+@pytest.fixture(params=list(FORMS), scope="session")
 def form(request: pytest.FixtureRequest) -> str:
     return request.param

@@ -112,6 +112,16 @@ def test_a_bad_annotation_is_reported_by_its_id(files, change, kind):
     assert "annotation 77" in problem.detail
 
 
+def test_problems_have_their_lines_where_the_file_has_any(files):
+    files.images("a.png")
+    images, annotations = [*IMAGES, {"id": 2, "file_name": "b.png"}], [ANNOTATION, ANNOTATION | {"bbox": [1, 1, 0, 0]}]
+    text = json.dumps({"images": images, "categories": CATEGORIES, "annotations": annotations}, indent=1)
+    files.text("annotations.json", text)
+    named = {problem.kind: text.split("\n")[problem.line - 1 :] for problem in files.read().problems}
+    assert named["image not found"][0].strip() == '"file_name": "b.png"'
+    assert "".join(named["box of zero size"]).count("image_id") == 1 == named["box of zero size"][0].count("image_id")
+
+
 def test_an_unlisted_image_is_reported_and_not_taken_for_a_background(files):
     one_image(files, [ANNOTATION])
     files.images("b.png")

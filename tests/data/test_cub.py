@@ -65,7 +65,8 @@ def test_captions_join_any_format(files, form, place):
     files.text(place.format("a"), "1 cat, café\r\n\r\n <b> \r\n")
     files.text(place.format("b"), "nothing")
     # COCO does not list `b`, which may show anything. In the others it is a background.
-    assert [s.scene.caption for s in files.read()] == [["1 cat, café", "<b>"], ["nothing"]][: 1 + (form != "coco")]
+    kept = 1 if form in ("coco", "cvat", "label_studio") else 2  # These list every image that belongs to the data.
+    assert [s.scene.caption for s in files.read()] == [["1 cat, café", "<b>"], ["nothing"]][:kept]
     assert files.read().labels == {"cat": 1}
 
 

@@ -1,11 +1,13 @@
 import io
 import struct
+import warnings
 import zlib
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
+from whatwhere.data import inspecting
 from whatwhere.data.images import load_image
 from whatwhere.errors import WhatwhereError
 
@@ -46,7 +48,7 @@ def test_rotated_image_is_upright_with_its_box_on_the_object(files, form, orient
     assert not sample.image.getexif()
 
 
-@pytest.mark.parametrize("form", ["coco", "voc"])
+@pytest.mark.parametrize("form", ["coco", "voc", "labelme", "cvat", "label_studio", "csv"])
 @pytest.mark.parametrize("suffix", ["jpg", "tif"])
 @pytest.mark.parametrize("orientation", range(5, 9))
 def test_boxes_declared_on_the_unrotated_pixels_turn_with_them(files, form, orientation, suffix):
@@ -125,7 +127,31 @@ def test_a_truncated_image_is_skipped_and_reported(files, suffix, kept):
         load_image(bad, False)
 
 
-def test_a_gigapixel_is_refused_with_the_limit(files):
+def test_other_processes_find_the_same(files, monkeypatch):
+    names = [f"{number}.png" for number in range(7)]
+    for number, name in enumerate(names):
+        files.images(f"images/{name}", size=(100 + number, 50), mode="L" if number else "RGB")
+    files.text("images/3.png", files.path("images/3.png").read_bytes()[:60])
+    files.annotate("yolo", dict.fromkeys(names, ()))
+    alone = files.read()
+    monkeypatch.setattr(inspecting, "MANY_FILES", 1)
+    monkeypatch.setattr(inspecting, "_BATCH", 2)
+    shared = files.read()
+    assert (list(shared), shared.problems) == (list(alone), alone.problems)
+    assert [(sample.size[0], sample.grey) for sample in shared] == [(100 + n, False) for n in (0, 1, 2, 4, 5, 6)]
+
+
+def test_a_100_megapixel_photo_loads_without_a_warning(files):
+    files.images("images/a.jpg", size=(11_648, 8_736), mode="L")
+    files.annotate("yolo", {"a.jpg": []})
+    with warnings.catch_warnings(action="error"):
+        (sample,) = files.read()
+        assert (sample.size, load_image(sample.path, True, (256, 192)).size) == ((11_648, 8_736), (1456, 1092))
+
+
+@pytest.mark.parametrize("many", [1, 100])
+def test_a_gigapixel_is_refused_with_the_limit(files, monkeypatch, many):
+    monkeypatch.setattr(inspecting, "MANY_FILES", many)
     files.images("images/a.png")
     png = files.path("images/a.png").read_bytes()
     header = b"IHDR" + struct.pack(">II", 40_000, 25_000) + png[24:29]

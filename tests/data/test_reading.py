@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,8 @@ from whatwhere.errors import WhatwhereError
 
 CAT = [("cat", 10, 10, 30, 40)]
 DOG = [("dog", 50, 0, 100, 25)]
+NAMING = ["coco", "voc", "labelme", "cvat", "label_studio", "csv"]
+"""The formats whose files name their images."""
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=30)
 
@@ -55,8 +58,9 @@ def test_a_bad_box_alone_is_dropped_and_reported(files, form, corners, kind):
     files.annotate(form, {"a.png": [*CAT, ("cat", *corners), *DOG]})
     assert files.boxes() == {"images/a.png": CAT + DOG}
     (problem,) = files.read().problems
-    place = {"coco": "annotations.json: ", "voc": "a.xml:4: ", "yolo": "a.txt:2: "}[form]
-    assert place + kind in str(problem)
+    line = {"coco": None, "voc": 4, "yolo": 2, "labelme": 3, "cvat": 4, "label_studio": 2, "csv": 3}[form]
+    assert (problem.kind, problem.path, problem.line) == (kind, files.annotation_file(form), line)
+    assert problem.image == files.root / "images/a.png"
 
 
 @pytest.mark.parametrize("label", ["café", "缺陷", "hot dog", "<b>", "=1+1", "../x", "no", "007"])
@@ -71,7 +75,7 @@ def test_windows_text_reads_the_same(files, form):
     files.annotate(form, {"a.png": [("café", 10, 10, 30, 40), *DOG]})
     clean = files.boxes()
     for path in files.root.rglob("*"):
-        if path.suffix in (".json", ".xml", ".txt"):
+        if path.suffix in (".json", ".xml", ".txt", ".csv"):
             text = path.read_bytes().replace(b" ", b"\t").replace(b"\n", b" \r\n\r\n")
             path.write_bytes(b"\xef\xbb\xbf" + text + b"\r\n\r\n")
     assert (files.boxes(), files.faults()) == (clean, [])
@@ -99,7 +103,7 @@ def test_an_image_without_objects_is_kept_and_a_missing_one_is_reported(files, f
     assert "gone" in str(problem)
 
 
-@pytest.mark.parametrize("form", ["voc", "yolo"])
+@pytest.mark.parametrize("form", ["voc", "yolo", "labelme"])
 def test_an_image_without_a_label_file_is_a_background(files, form):
     files.images("images/a.png", "images/b.png", "images/more/c.png", "docs/logo.png")
     files.annotate(form, {"a.png": CAT})
@@ -124,9 +128,10 @@ def test_an_image_is_found_under_another_spelling(files, form, written, real):
 
 
 @pytest.mark.parametrize("name", [r"day2\a.png", r"C:\Users\me\day2\a.png", "/home/me/day2/a.png", "../day2/a.png"])
-def test_paths_from_other_machines_are_found_by_their_end(files, name):
+@pytest.mark.parametrize("form", NAMING)
+def test_paths_from_other_machines_are_found_by_their_end(files, form, name):
     files.images("photos/day1/a.png", "photos/day2/a.png")
-    files.coco("annotations.json", {name: CAT})
+    files.annotate(form, {name: CAT})
     assert files.boxes() == {"photos/day2/a.png": CAT}
 
 
@@ -146,11 +151,12 @@ def test_a_namesake_does_not_stand_in_for_a_missing_image(files):
 
 
 @pytest.mark.parametrize("relative", [True, False])
-def test_an_image_outside_the_root_is_refused(files, relative):
+@pytest.mark.parametrize("form", NAMING)
+def test_an_image_outside_the_root_is_refused(files, form, relative):
     files.images("images/a.png", "../private.png")
     name = "../private.png" if relative else str(files.root.parent / "private.png")
-    files.coco("annotations.json", {"a.png": CAT, name: CAT})
-    for path in (".", "annotations.json"):
+    files.annotate(form, {"a.png": CAT, name: CAT})
+    for path in (".",) if form in ("voc", "labelme") else (".", files.annotation_file(form)):
         with pytest.raises(WhatwhereError, match=r"private\.png, which is outside the data set's folder"):
             files.read(path)
 
@@ -170,7 +176,7 @@ def test_too_many_objects_are_refused_with_the_limit(files, form):
         files.read()
 
 
-@pytest.mark.parametrize("form", ["coco", "voc"])
+@pytest.mark.parametrize("form", ["coco", "voc", "labelme", "cvat"])
 def test_fractions_in_a_pixel_format_are_refused(files, form):
     files.images("images/a.png")
     files.annotate(form, {"a.png": [("cat", 0.1, 0.2, 0.3, 0.8)]})
@@ -178,7 +184,7 @@ def test_fractions_in_a_pixel_format_are_refused(files, form):
         files.read()
 
 
-@pytest.mark.parametrize("form", ["coco", "voc"])
+@pytest.mark.parametrize("form", ["coco", "voc", "labelme", "cvat", "csv"])
 @pytest.mark.parametrize(("declared", "box"), [((200, 100), ("cat", 20, 20, 60, 80)), ((64, 64), CAT[0])])
 def test_a_wrong_declared_size_is_reported(files, form, declared, box):
     files.images("images/a.png")
@@ -188,7 +194,7 @@ def test_a_wrong_declared_size_is_reported(files, form, declared, box):
 
 def test_copies_in_several_formats_count_once(files):
     files.images("images/a.png")
-    for form in ("coco", "voc", "yolo"):
+    for form in (*NAMING, "yolo"):
         files.annotate(form, {"a.png": CAT + DOG})
     assert (files.boxes(), files.faults()) == ({"images/a.png": CAT + DOG}, [])
 
@@ -200,6 +206,50 @@ def test_copies_that_disagree_say_which_was_used(files):
     assert files.boxes() == {"images/a.png": CAT}
     (problem,) = files.read().problems
     assert problem.detail == f"used {files.root / 'annotations.json'}, not {files.root / 'Annotations/a.xml'}"
+
+
+@pytest.mark.parametrize("form", NAMING)
+def test_an_annotation_file_finds_its_images_one_level_up(files, form):
+    files.images("images/a.png")
+    files.annotate(form, {"a.png": CAT})
+    path = files.annotation_file(form)
+    assert files.boxes(path.rename(files.path(f"export/{path.name}"))) == {"images/a.png": CAT}
+
+
+def test_a_truncated_image_is_skipped_in_every_format(files, form):
+    files.images("images/a.png", "images/b.png")
+    files.text("images/b.png", files.path("images/b.png").read_bytes()[:60])
+    files.annotate(form, {"a.png": CAT, "b.png": DOG})
+    assert (files.boxes(), files.faults()) == ({"images/a.png": CAT}, ["unreadable image"])
+
+
+def test_split_lists_hold_in_every_format(files, form):
+    files.images("images/a.png", "images/b.png", "images/c.png")
+    files.annotate(form, {"a.png": CAT, "b.png": CAT, "c.png": CAT})
+    for split, name in (("train", "a"), ("validation", "b"), ("test", "c")):
+        files.text(f"{split}.txt", name)
+    assert files.splits() == {"a": "train", "b": "val", "c": "test"}
+
+
+def test_a_folder_for_each_split_holds_in_every_format(files, form):
+    for split, boxes in (("train", CAT), ("valid", DOG)):
+        part = type(files)(files.root / split)
+        part.images("images/a.png")
+        part.annotate(form, {"a.png": boxes})
+    assert [(sample.split, sample.scene.objects[0].label) for sample in files.read()] == [
+        ("train", "cat"),
+        ("val", "dog"),
+    ]
+
+
+def test_a_file_past_the_limit_is_refused_unread(files, form):
+    files.images("images/a.png")
+    files.annotate(form, {"a.png": CAT})
+    for path in (files.path("images/a.png"), files.annotation_file(form)):
+        os.truncate(path, 2_000_000_001)  # Sparse, so it takes no room.
+        with pytest.raises(WhatwhereError, match=f"{path.name} is too large: the limit is 2,000,000,000 bytes"):
+            files.read()
+    shutil.rmtree(files.root)
 
 
 def test_several_paths_are_merged_with_each_image_once(files):
@@ -308,7 +358,7 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(new_files, form, da
     files = new_files()
     files.images("images/a.png")
     files.annotate(form, {"a.png": CAT + DOG})
-    path = files.root / {"coco": "annotations.json", "voc": "Annotations/a.xml", "yolo": "labels/a.txt"}[form]
+    path = files.annotation_file(form)
     text = path.read_bytes()
     start = data.draw(st.integers(0, len(text)))
     insert = data.draw(st.sampled_from([b"", b"-", b"e999", b"\0", b"\xff", b"\\ud800", b" 1 1", b"\n", b"/"]))

@@ -1,10 +1,12 @@
 """Public data sets as they were exported. They are not part of the project, so these tests skip without them."""
 
+import shutil
 import zipfile
 from collections import Counter
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from whatwhere.data.formats.poses import COCO_PARTS
 from whatwhere.data.holdout import resplit
@@ -56,10 +58,70 @@ def test_counts(unpack, name, splits, objects, labels, captions, problems):
     assert data[0].image.mode == ("L" if name == "tiles-yolo" else "RGB")
 
 
-def test_one_sample_exported_in_three_formats_agrees_with_itself(unpack):
-    data = read_dataset(unpack("tool-exports") / "cvat-multi-format")
+def test_one_sample_exported_in_six_formats_agrees_with_itself(unpack):
+    root = unpack("tool-exports") / "cvat-multi-format"
+    data = read_dataset(root)
     assert (len(data), sum(data.labels.values())) == (8, 16)
     assert {problem.kind for problem in data.problems} == {"image not found"}
+    exports = sorted((root / "gts").iterdir())
+    assert len(exports) == 6
+    for export in exports:
+        alone = root.with_name(export.name)
+        shutil.copytree(export, alone / "export")
+        shutil.copytree(root / "images", alone / "images")
+        assert boxes_of(read_dataset(alone)) == boxes_of(data), export.name
+    assert boxes_of(read_dataset(root / "gts/labelme_format")) == boxes_of(data), "from the embedded images"
+
+
+def boxes_of(data):
+    """In whole pixels."""
+    return {
+        s.path.stem: sorted(
+            (o.label, *(round(v * n) for v, n in zip(o.box, s.size * 2, strict=True))) for o in s.scene.objects
+        )
+        for s in data
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "exports"),
+    [
+        ("clevr", {"CLEVR_v1.0": (267, 1721), "original-size": (10, 65), "generator-output": (10, 56)}),
+        ("mpii", {"sample": (5, 5), "mpii_dataset.csv.gz": (5, 5)}),
+        ("cub-crops", {".": (5902, 5902)}),
+        (
+            "tool-exports",
+            {
+                ".": (117, 360),
+                "labelme/bbox_detection": (3, 9),
+                "labelme/instance_segmentation": (3, 12),
+                "labelme/primitives": (1, 7),
+                "roboflow-coco": (2, 2),
+            },
+        ),
+    ],
+)
+def test_each_export_with_images_loads(unpack, name, exports):
+    root = unpack(name)
+    read = {export: read_dataset(root / export) for export in exports}
+    assert {export: (len(data), sum(data.labels.values())) for export, data in read.items()} == exports
+    assert not any("__ignore__" in data.labels for data in read.values())
+
+
+@pytest.mark.parametrize(
+    ("export", "label", "box"),
+    [
+        ("data.json", "parasites", (0.378871, 0.717668, 0.038251, 0.045537)),  # Of the later of two annotations.
+        ("data_obb.json", "Butterfly", (0.105371, 0.717854, 0.217012, 0.146936)),
+        ("data_polygons.json", "Airplane", (0.6, 0.14876, 0.304587, 0.688705)),
+    ],
+)
+def test_label_studio_exports_with_stand_in_images(unpack, export, label, box):
+    root = unpack("tool-exports") / "label-studio"
+    for number in (1, 2, 3):
+        Image.new("RGB", (8, 8)).save(root / f"image{number}.png")
+    first = read_dataset(root / export)[0].scene.objects[0]
+    assert (first.label, first.box) == (label, pytest.approx(box, abs=1e-4))
 
 
 def test_halved_clevr_has_the_boxes_of_the_original(unpack):

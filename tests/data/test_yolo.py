@@ -40,6 +40,13 @@ def test_each_set_in_a_folder_keeps_its_own_names(files):
     assert files.read().labels == {"cat": 1, "dog": 1}
 
 
+def test_another_data_sets_list_of_names_is_not_used(files):
+    files.images("ours/images/a.png", "theirs/more/b.png")
+    files.text("ours/labels/a.txt", f"0 {BOX}")
+    files.text("theirs/more/labels.txt", "dog")
+    assert files.read().labels == {"0": 1}
+
+
 def test_names_that_conflict_are_refused(files):
     one_image(files, f"0 {BOX}")
     files.text("a.yaml", "names: [cat]")

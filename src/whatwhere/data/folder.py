@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,7 +41,7 @@ def fold(name: str) -> str:
 
 def parts_of(name: str) -> Parts:
     """The names in a path from any system. Without `..`, they cannot lead out of the root."""
-    return tuple(part for part in name.strip().replace("\\", "/").split("/") if part not in ("", ".", ".."))
+    return tuple([part for part in name.strip().replace("\\", "/").split("/") if part not in ("", ".", "..")])
 
 
 def stem_of(name: str) -> str:
@@ -101,6 +102,7 @@ class Folder:
         """The other files, each after its ending."""
         self._by_stem: dict[str, dict[Parts, list[Parts]]] = {}
         """The images by name without ending, then by folder."""
+        self._paths: dict[Parts, Path] = {}
         self._depth = len(root.parts)
         for parts in self._walk((), (root,)):
             if (ending := parts[-1].rpartition(".")[2].lower()) in SUFFIXES:
@@ -133,7 +135,11 @@ class Folder:
 
     def path(self, parts: Parts) -> Path:
         """The full path of something below the root."""
-        return self.root.joinpath(*parts)
+        if not parts:
+            return self.root
+        if (folders := parts[:-1]) not in self._paths:
+            self._paths[folders] = self.root.joinpath(*folders)
+        return self._paths[folders] / parts[-1]
 
     def folders_of(self, path: Path) -> Parts:
         """The folders between the root and a file."""
@@ -205,7 +211,7 @@ class Folder:
                 break
         else:
             candidates = [image for at in namesakes if self._may_hold(at, wanted, near) for image in namesakes[at]]
-        matches = sorted((Match(_fit(image, wanted, near, source.stem), image) for image in candidates), reverse=True)
+        matches = sorted([Match(_fit(image, wanted, near, source.stem), image) for image in candidates], reverse=True)
         if len(matches) > 1 and matches[0].fit == matches[1].fit:
             raise WhatwhereError(
                 f"{source} refers to the image {name!r}, which could be {self.path(matches[1].image)} or "
@@ -243,16 +249,25 @@ class Folder:
 
 def _fit(image: Parts, wanted: Parts, near: Parts, source_name: str) -> tuple[int, ...]:
     """The evidence that `image` is the one wanted, strongest first."""
-    folders = [fold(name) for name in image[:-1]]
+    folders = image[:-1]
+    start, end, usual = _fit_of_folders(folders, wanted[:-1], near)
     split = split_of_folders(near) or split_mentioned(source_name)
     return (
         0,
-        shared_start(image[:-1], near),
-        shared_start(folders[::-1], [fold(name) for name in reversed(wanted[:-1])]),
-        split is not None and split == split_of_folders(image[:-1]),
-        sum(name in near or name in source_name for name in image[:-1]),
-        image[:-1] == near,
+        start,
+        end,
+        split is not None and split == split_of_folders(folders),
+        sum(name in near or name in source_name for name in folders),
+        folders == near,
         fold(image[-1]) == fold(wanted[-1]),
-        any(name in IMAGE_FOLDERS for name in folders),
+        usual,
         image[-1] == wanted[-1],
     )
+
+
+@lru_cache(maxsize=1024)
+def _fit_of_folders(folders: Parts, wanted: Parts, near: Parts) -> tuple[int, int, bool]:
+    """How many names they share with the start of `near` and with the end of `wanted`, and whether one is usual."""
+    folded = [fold(name) for name in folders]
+    end = shared_start(folded[::-1], [fold(name) for name in reversed(wanted)])
+    return shared_start(folders, near), end, any(name in IMAGE_FOLDERS for name in folded)

@@ -85,13 +85,14 @@ def with_splits(data: Dataset) -> Dataset:
     splits: list[Split] = [sample.split or "train" for sample in data]
     problems = list(data.problems)
     for picture in pictures:
-        if (split := strictest(splits[index] for index in picture)) in ("val", "test"):
+        if len(picture) > 1 and (split := strictest(splits[index] for index in picture)) in ("val", "test"):
             original = next(data[index].path for index in picture if splits[index] == split)
             for index in (index for index in picture if splits[index] == "train"):
                 splits[index] = split
                 path = data[index].path
                 problems.append(Problem("copy of a held-out image, not trained on", path, str(original), image=path))
-    return Dataset((replace(s, split=split) for s, split in zip(data, splits, strict=True)), problems, data.name)
+    samples = (s if s.split == split else replace(s, split=split) for s, split in zip(data, splits, strict=True))
+    return Dataset(samples, problems, data.name)
 
 
 def resplit(data: Dataset, share: float) -> Dataset:

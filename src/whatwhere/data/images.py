@@ -22,6 +22,8 @@ from whatwhere.errors import WhatwhereError
 SUFFIXES = frozenset({"jpg", "jpeg", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "pgm", "ppm"})
 """The endings by which image files are known."""
 
+WORKERS = min(8, os.cpu_count() or 1)
+
 _DECODERS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 _LARGE_FILE = 50_000  # From about this many bytes, decoding outweighs Python's share, so threads pay.
 _TO_UPRIGHT = {
@@ -85,10 +87,15 @@ def inspect_images(paths: Sequence[Path]) -> list[ImageInfo | str]:
     """Check that each file decodes. Gives its facts, or else the cause."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")
-        if all(path.stat().st_size < _LARGE_FILE for path in paths[:: len(paths) // 8 + 1]):
+        if are_small(paths):
             return [_inspect(path) for path in paths]
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        with ThreadPoolExecutor(WORKERS) as pool:
             return list(pool.map(_inspect, paths))
+
+
+def are_small(paths: Sequence[Path]) -> bool:
+    """Whether a sample of the files is too small for threads to help."""
+    return all(path.stat().st_size < _LARGE_FILE for path in paths[:: len(paths) // 8 + 1])
 
 
 def _inspect(path: Path) -> ImageInfo | str:

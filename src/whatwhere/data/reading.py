@@ -13,7 +13,8 @@ from whatwhere.data.boxes import cropped
 from whatwhere.data.dataset import Dataset, Problem, Sample, attribute_values, unite_groups
 from whatwhere.data.folder import malformed
 from whatwhere.data.formats import SUPPORTED
-from whatwhere.data.images import ImageInfo, inspect_images
+from whatwhere.data.images import ImageInfo
+from whatwhere.data.inspecting import inspect_ahead
 from whatwhere.data.locating import Entry, locate
 from whatwhere.data.merging import merged_objects
 from whatwhere.data.records import Record
@@ -95,8 +96,7 @@ def _nothing_usable(paths: Iterable[str | Path], problems: list[Problem], remedy
 
 
 def _samples(entries: dict[Path, Entry], problems: list[Problem]) -> list[Sample]:
-    images = inspect_images(list(entries))
-    grey = all(image.grey for image in images if isinstance(image, ImageInfo))
+    images = inspect_ahead(list(entries))
     samples = []
     if problems:  # Those in a label file concern its image.
         owners = {record.source: path for path, entry in entries.items() for record in entry.records if record.own_file}
@@ -106,13 +106,15 @@ def _samples(entries: dict[Path, Entry], problems: list[Problem]) -> list[Sample
             problems.append(Problem("unreadable image", path, image, image=path))
         else:
             own: list[Problem] = []
-            samples.append(_sample(path, entry, image, grey, own))
+            samples.append(_sample(path, entry, image, own))
             problems += (replace(problem, image=path) for problem in own)
+    if not all(sample.grey for sample in samples):
+        samples = [replace(sample, grey=False) if sample.grey else sample for sample in samples]
     _refuse_mixed_vectors(samples)
     return _with_attributes(samples, [record for entry in entries.values() for record in entry.records], problems)
 
 
-def _sample(path: Path, entry: Entry, image: ImageInfo, grey: bool, problems: list[Problem]) -> Sample:
+def _sample(path: Path, entry: Entry, image: ImageInfo, problems: list[Problem]) -> Sample:
     records = entry.records
     found, size, digest, crop = merged_objects(path, records, image, problems), image.size, image.digest, None
     if corners := next((record.crop for record in records if record.boxes is not None), None):
@@ -132,7 +134,7 @@ def _sample(path: Path, entry: Entry, image: ImageInfo, grey: bool, problems: li
         scene,
         entry.split,
         size,
-        grey,
+        image.grey,
         digest,
         text_vectors=next((record.text_vectors for record in records if record.text_vectors is not None), None),
         mirrored=next((record.mirrored for record in records if record.mirrored), ()),

@@ -16,13 +16,12 @@ _WORDS: dict[str, Split] = {
     "test": "test",
     "testing": "test",
 }
-_PRECEDENCE: tuple[Split, ...] = ("val", "test", "train")
 
 
 def strictest(splits: Iterable[Split | None]) -> Split | None:
     """The split of an image that is given several: held out if any of them is."""
     given = set(splits)
-    return next((split for split in _PRECEDENCE if split in given), None)
+    return "val" if "val" in given else "test" if "test" in given else "train" if "train" in given else None
 
 
 def split_named(name: str) -> Split | None:
