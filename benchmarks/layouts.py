@@ -118,7 +118,7 @@ def plain(layouts: Layouts, training: Layouts) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="+", type=Path)
-    columns = "Data, Layouts, Count, Labels, Pairs, Size, Place, Overlapping, Cut off, Nearest".split(", ")
+    columns = ["Data", "Layouts", "Count", "Labels", "Pairs", "Size", "Place", "Overlapping", "Cut off", "Nearest"]
     print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     costs = []
     for folder in parser.parse_args().data:

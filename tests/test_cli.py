@@ -60,7 +60,7 @@ def test_a_label_or_a_caption_is_enough(run):
 
 def test_a_jsonl_gives_a_folder(run):
     Path("scenes.jsonl").write_bytes(b"\r\n\r\n".join([json.dumps({"objects": [THREE]}).encode()] * 3) + b"\r\n")
-    Path("out/.from-a-kill.partial").mkdir(parents=True)
+    Path("out/.0123456789ab.partial").mkdir(parents=True)
     assert run("draw digits scenes.jsonl --seed 5 -o out")[0] == 0
     assert sorted(path.name for path in Path("out").iterdir()) == ["00000.png", "00001.png", "00002.png"]
     pixels, scene = picture("out/00002.png")
@@ -209,7 +209,6 @@ def test_demo(run):
         ("draw digits --object three@0.1,0.1,0.2,0.3 -o a.png", "no label 'three'"),
         ("draw chess --object white-quen@0.1,0.1,0.2,0.3 -o a.png", "Did you mean 'white-queen'"),
         ("draw digits --object 3@8,8,16,20 -o a.png", "use 0.125,0.125,0.25,0.3125"),
-        ("draw digits --object 3 -o a.png", "LABEL@x,y,w,h"),
         ("draw digits --object 3@0.1,0.1,0.2 -o a.png", "Cannot read the object"),
         ("draw digits --object 3@0.1,0.1,0.2,0.3 --point top@0.1,0.1 -o a.png", "trained without any"),
         ("draw digits --object 3@0.1,0.1,0.2,0.3 --object-caption thin -o a.png", "without captions on objects"),

@@ -62,6 +62,7 @@ def counted(model, caption, seed=0):
         ("13 small shiny blue cubes, without a red sphere", {"blue cube": 13}),
         ("red spheres", {"red sphere": 2}),
         ("no cubes", {}),
+        pytest.param("a red cube " * 100, {"red cube": 21}, id="cut at 64 words"),
         (["a red cube", "a red cube and a blue cube"], {"red cube": 1, "blue cube": 1}),
     ],
 )

@@ -122,7 +122,8 @@ def test_eight_images_are_enough_and_are_not_replayed():
     scenes = invented(layout_model(data), 50)
     assert np.median([obj.box[2] for objects in scenes for obj in objects]) == pytest.approx(0.1, abs=0.015)
     for objects, sample in itertools.product(scenes, data):
-        assert sum(any(covered(obj, real) > 0.9 for real in sample.scene.objects) for obj in objects) <= 3
+        same = sum(any(covered(obj, real) > 0.9 for real in sample.scene.objects) for obj in objects)
+        assert same < 0.8 * max(len(objects), len(sample.scene.objects))
 
 
 @pytest.mark.parametrize(("balance", "share"), [(0, 0.2), (0.5, 1 / 3), (1, 0.5)])

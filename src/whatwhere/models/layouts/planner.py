@@ -16,11 +16,13 @@ from whatwhere.models.layouts.mentions import Mentions
 from whatwhere.models.layouts.placing import UNKNOWN, Placed, Placer
 from whatwhere.models.layouts.tables import LayoutTables
 from whatwhere.scene import Box, SceneObject
+from whatwhere.text.words import MOST_WORDS
 
 _TRIES = 6  # Sets of labels that are offered to a photo before it counts as full.
 _FEW = 12  # So many objects can be laid out again and again, until all have room and a caption's demands are met.
 _SHRINKING, _DEMAND_TRIES = np.repeat([1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3], 3).tolist(), 200
 _EVEN = 0.2
+_LONGEST = 2000  # Characters of a caption that are read, for scripts that have no spaces.
 _DIGITS = 4
 
 
@@ -126,6 +128,7 @@ class Planner:
         size: tuple[int, int] | None = None,
     ) -> list[SceneObject]:
         """The objects that `captions` call for, from back to front: the first layout that obeys them, or the best."""
+        captions = [" ".join(caption[:_LONGEST].split()[:MOST_WORDS]) for caption in captions]
         labels, given = self._asked(dice, captions), self._given(beside)
         demands = [demand for caption in captions for demand in demands_of(caption, self._mentions)]
         best, fewest = np.empty((4, 0)), math.inf
