@@ -5,15 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from whatwhere.animation import animate as animate
+    from whatwhere.checking import check as check
     from whatwhere.data.dataset import Dataset as Dataset
     from whatwhere.data.dataset import Sample as Sample
-    from whatwhere.data.formats.coco import write_coco as write_coco
     from whatwhere.data.multi_mnist import make_multi_mnist as make_multi_mnist
     from whatwhere.data.pickles import read_embeddings as read_embeddings
     from whatwhere.data.reading import read_dataset as read_dataset
     from whatwhere.data.shapes import make_shapes as make_shapes
+    from whatwhere.data.writers.coco import write_coco as write_coco
+    from whatwhere.data.writers.voc import write_voc as write_voc
+    from whatwhere.data.writers.yolo import write_yolo as write_yolo
     from whatwhere.errors import UnreadText as UnreadText
     from whatwhere.errors import WhatwhereError as WhatwhereError
+    from whatwhere.evaluation.api import evaluate as evaluate
     from whatwhere.models.describe import info as info
     from whatwhere.models.importing import import_checkpoint as import_checkpoint
     from whatwhere.models.model import Model as Model
@@ -22,6 +26,7 @@ if TYPE_CHECKING:
     from whatwhere.scene import Scene as Scene
     from whatwhere.scene import SceneObject as SceneObject
     from whatwhere.showcase import demo as demo
+    from whatwhere.synthesis.api import synth as synth
     from whatwhere.training.api import train as train
 
 __version__ = "0.1.0"
@@ -36,7 +41,9 @@ _HOMES = {
     "UnreadText": "errors",
     "WhatwhereError": "errors",
     "animate": "animation",
+    "check": "checking",
     "demo": "showcase",
+    "evaluate": "evaluation.api",
     "import_checkpoint": "models.importing",
     "info": "models.describe",
     "load": "models.model",
@@ -45,8 +52,11 @@ _HOMES = {
     "read_dataset": "data.reading",
     "read_embeddings": "data.pickles",
     "save_png": "pictures",
+    "synth": "synthesis.api",
     "train": "training.api",
-    "write_coco": "data.formats.coco",
+    "write_coco": "data.writers.coco",
+    "write_voc": "data.writers.voc",
+    "write_yolo": "data.writers.yolo",
 }
 __all__ = list(_HOMES)
 

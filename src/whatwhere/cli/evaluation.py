@@ -1,5 +1,79 @@
 """`evaluate`."""
 
+import json
+import textwrap
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
+from typer import Argument, Option
+
+import whatwhere
+from whatwhere.cli.options import Json, ModelName
+from whatwhere.errors import WhatwhereError
 
 app = typer.Typer()
+
+
+def _readable(figures: dict[str, Any]) -> str:
+    lines = ["{model} on {images:,} held-out photos of {data} ({split})\n".format(**figures)]
+    for finding in figures["findings"].values():
+        answer = {True: "yes", False: "NO", None: "unclear"}[finding["passed"]]
+        lines += [f"{answer:<9}{finding['question']}", textwrap.indent(textwrap.fill(finding["text"], 100), " " * 9)]
+    rows = {
+        f"{kind} pictures": [figures[name][kind] for name in ("ap50", "ap")]
+        for kind in ("real", "drawn")
+        if "ap" in figures
+    }
+    arms = {
+        name: [arm["ap50"], arm["ap"]] for name, arm in figures.get("usefulness", {}).items() if isinstance(arm, dict)
+    }
+    for title, table in (("Real-trained detector on", rows), ("On real, when trained on", arms)):
+        lines += [f"\n{title:<26}  AP50  AP50-95"] * bool(table)
+        lines += [f"  {name:<24}{ap50 or 0:6.3f}{ap or 0:9.3f}" for name, (ap50, ap) in table.items()]
+    notes = "".join(f"\nNote: {caution}" for caution in figures["cautions"])
+    return "\n".join([*lines, f"{notes}\nWrote {figures['report']}"])
+
+
+@app.command()
+def evaluate(
+    model: ModelName,
+    data: Annotated[list[Path], Argument(metavar="DATA...", help="The data that it was trained on, with its splits.")],
+    out: Annotated[
+        Path | None, Option("--out", "-o", help="The report. [default: report.html in a run, else MODEL-report.html]")
+    ] = None,
+    split: Annotated[str | None, Option(metavar="val|test", help="[default: val, else test]")] = None,
+    usefulness: Annotated[
+        bool, Option("--usefulness", help="Also measure whether its pictures help a detector.")
+    ] = False,
+    minutes: Annotated[float | None, Option(help="How long --usefulness takes. [default: 30]")] = None,
+    share: Annotated[float | None, Option(help="The synthetic part of a batch in --usefulness. [default: 0.5]")] = None,
+    balance: Annotated[float | None, Option(min=0, max=1, help="As in synth, for --usefulness.")] = None,
+    onto: Annotated[bool, Option("--onto", help="For --usefulness, draw onto the training photos.")] = False,
+    seed: Annotated[int, Option(help="Fixes what is drawn.")] = 0,
+    detector_steps: Annotated[int | None, Option(help="Fewer give a quick look, with a weaker detector.")] = None,
+    backbone: Annotated[str | None, Option(help="The detector's ResNet: a timm name or a folder.")] = None,
+    features: Annotated[str | None, Option(help="A DINOv2: a hub name or a folder.")] = None,
+    precision: Annotated[
+        str, Option(metavar="auto|fp32|bf16", help="auto takes bf16 if the hardware has it.")
+    ] = "auto",
+    device: Annotated[str, Option(metavar="auto|cuda|mps|cpu", help="auto takes the first that is there.")] = "auto",
+    as_json: Json = False,
+) -> None:
+    """Measure a model on held-out photos, and write a report."""
+    trial = {"minutes": minutes, "share": share, "balance": balance, "onto": onto or None}
+    if not usefulness and (idle := [name for name, value in trial.items() if value is not None]):
+        raise WhatwhereError(f"--{idle[0]} applies to --usefulness. Add that, or leave it out.")
+    options = trial | {"split": split, "detector_steps": detector_steps, "backbone": backbone, "features": features}
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+
+    from whatwhere.files import RUN_RECORD
+    from whatwhere.training.hardware import keep_freed_memory
+
+    keep_freed_memory()
+    run = Path(model).expanduser()
+    out = out or (run / "report.html" if (run / RUN_RECORD).is_file() else Path(f"{run.stem}-report.html"))
+    figures = whatwhere.evaluate(
+        model, data, out, usefulness=usefulness, seed=seed, precision=precision, device=device, **given
+    )
+    print(json.dumps(figures) if as_json else _readable(figures))

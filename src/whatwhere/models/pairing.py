@@ -6,9 +6,12 @@ from whatwhere.data import holdout
 from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.reading import Data, as_dataset
 from whatwhere.data.relabelling import merge_labels
+from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
+from whatwhere.models.family import Generator
 from whatwhere.models.header import Header
 from whatwhere.models.presets import configure
+from whatwhere.scene import Scene, SceneObject
 
 
 def _renamed(data: Dataset, header: Header) -> Dataset:
@@ -47,3 +50,25 @@ def as_trained(header: Header, given: Data) -> Dataset:
             "Give the data that it was trained on, or data with the same labels."
         )
     return data
+
+
+def _object(obj: SceneObject, spec: DataSpec, generator: Generator) -> SceneObject:
+    parts = spec.part_names(str(obj.label))
+    keypoints = {name: point for name, point in (obj.keypoints or {}).items() if name in parts}
+    caption = obj.captions[0] if obj.captions and "object captions" in generator.inputs else None
+    return SceneObject(label=obj.label, box=obj.box, keypoints=keypoints or None, caption=caption)
+
+
+def scene_for(sample: Sample, seed: int, spec: DataSpec, generator: Generator) -> Scene:
+    """What a model can honour of a sample's annotation."""
+    scene, inputs = Scene(seed=seed, objects=[]), generator.inputs
+    if "objects" in inputs:
+        known = [obj for obj in sample.scene.objects if obj.label in spec.labels][: generator.most_objects]
+        scene.objects = [_object(obj, spec, generator) for obj in known]
+    if "caption" in inputs and sample.scene.captions:
+        scene.caption = sample.scene.captions[0]
+    elif "text_vector" in inputs and sample.text_vectors is not None:
+        scene.text_vector = sample.text_vectors[0].tolist()
+    elif generator.lacks_caption(scene):
+        scene.caption = ""
+    return scene

@@ -67,3 +67,17 @@ def loading(kind: str, name: str) -> Iterator[None]:
             else "Check the name and the connection to huggingface.co, or give a local folder that holds the model."
         )
         raise WhatwhereError(f"Could not load the {kind} {name!r} ({cause}). {remedy}") from error
+
+
+@contextmanager
+def quiet(logging: Any) -> Iterator[None]:
+    """transformers would draw progress bars, and list the weights of every head that goes unused."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

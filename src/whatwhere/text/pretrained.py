@@ -2,8 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from whatwhere.errors import WhatwhereError
 from whatwhere.extras import require
 from whatwhere.text.encoder import Text, TextEncoder, describe_unread
-from whatwhere.text.hub import WEIGHTS, find, loading, need, read_json
+from whatwhere.text.hub import WEIGHTS, find, loading, need, quiet, read_json
 
 _KIND = "sentence encoder"
 _TOKENS = 512
@@ -91,20 +90,6 @@ def sentence_size(name: str) -> int:
     return _plan(name).size
 
 
-@contextmanager
-def _quiet(logging: Any) -> Iterator[None]:
-    """transformers would draw progress bars, and list the weights of every head that goes unused."""
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
-
-
 def _dense(name: str, folder: str, config: Any) -> nn.Module:
     linear = nn.Linear(config["in_features"], config["out_features"], config.get("bias", True))
     weights = load_file(need(name, _inside(folder, WEIGHTS)))
@@ -116,7 +101,7 @@ def _dense(name: str, folder: str, config: Any) -> nn.Module:
 def _load(name: str, device: torch.device) -> _Loaded:
     transformers, plan = require("transformers", "pretrained"), _plan(name)
     options = {"subfolder": plan.folder, "trust_remote_code": False}
-    with loading(_KIND, name), _quiet(transformers.logging):
+    with loading(_KIND, name), quiet(transformers.logging):
         if not any(find(name, _inside(plan.folder, file)) for file in (WEIGHTS, f"{WEIGHTS}.index.json")):
             raise FileNotFoundError(f"found no {WEIGHTS}")
         config = transformers.AutoConfig.from_pretrained(name, **options)

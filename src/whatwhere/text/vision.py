@@ -75,6 +75,12 @@ def _trained(name: str) -> tuple[Any, int, dict[str, Any]]:
     return network, place, config
 
 
+def pretrained(name: str) -> nn.Module:
+    """A new copy of the timm network, with its weights, to train further."""
+    with loading(_KIND, name):
+        return _trained(name)[0]
+
+
 def _probe(size: int) -> Tensor:
     return torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0)) * 2 - 1
 

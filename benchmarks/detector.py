@@ -1,0 +1,46 @@
+"""The detector of `evaluate` on real held-out photos, and how long it trains.
+
+python -m benchmarks.detector chess bccd tiles
+python -m benchmarks.detector cub --merge-labels bird
+"""
+
+import argparse
+import time
+
+from whatwhere import read_dataset
+from whatwhere.data.holdout import select, with_splits
+from whatwhere.data.relabelling import merge_labels
+from whatwhere.evaluation.detector.model import Detector
+from whatwhere.evaluation.detector.setup import BATCH, Setup
+from whatwhere.evaluation.precision import Matches, mean_ap
+from whatwhere.training.hardware import Hardware, keep_freed_memory
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", nargs="+")
+    parser.add_argument("--merge-labels")
+    parser.add_argument("--precision", default="auto")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    keep_freed_memory()
+    hardware = Hardware.choose(precision=args.precision)
+    print(f"{hardware.name}, {hardware.precision}")
+    for path in args.data:
+        data = with_splits(read_dataset(path))
+        data = merge_labels(data, args.merge_labels) if args.merge_labels else data
+        training, start = select(data, "train"), time.perf_counter()
+        setup = Setup.of(training)
+        detector = Detector(setup, hardware, args.seed)
+        detector.learn([(setup.examples(training), BATCH)], setup.steps)
+        print(f"{data.name}: {setup.steps} steps at {setup.side} px in {time.perf_counter() - start:.0f} s")
+        for split in ("val", "test"):
+            if examples := setup.examples(select(data, split)):
+                images, truths = zip(*examples, strict=True)
+                by_label = Matches(detector.find(images), truths, len(setup.labels)).plain()
+                ap50, ap = mean_ap(by_label)
+                print(f"  {split}, {len(images)} photos: AP50 {ap50:.3f}, AP50-95 {ap:.3f}", by_label[:15, 0].round(2))
+
+
+if __name__ == "__main__":
+    main()

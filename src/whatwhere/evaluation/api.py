@@ -1,0 +1,165 @@
+"""`whatwhere.evaluate`: from a model and data to figures and a report."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from whatwhere.data.dataset import Dataset
+from whatwhere.data.holdout import select
+from whatwhere.data.reading import Data
+from whatwhere.data.splits import split_mentioned
+from whatwhere.errors import WhatwhereError
+from whatwhere.evaluation import report
+from whatwhere.evaluation.detector.model import Detector
+from whatwhere.evaluation.detector.network import BACKBONE
+from whatwhere.evaluation.detector.setup import BATCH, MOST_EXAMPLES, Setup
+from whatwhere.evaluation.features import FEATURES, Features
+from whatwhere.evaluation.looks import looks
+from whatwhere.evaluation.obedience import obedience
+from whatwhere.evaluation.section import Section, Strip, some
+from whatwhere.evaluation.store import kept
+from whatwhere.evaluation.twins import Easel, Twin
+from whatwhere.evaluation.usefulness import Recipe, Trial
+from whatwhere.models.model import Model, load
+from whatwhere.models.pairing import as_trained
+from whatwhere.pictures import with_boxes
+from whatwhere.progress import Reporter
+from whatwhere.synthesis.stream import DEFAULT_BALANCE
+from whatwhere.training.hardware import Hardware
+from whatwhere.training.run import fingerprint
+
+MOST_HELD_OUT = 1000
+_FEW = 20  # Held-out photos.
+
+
+def _held_out(data: Dataset, name: str | None) -> tuple[str, Dataset]:
+    present = [split for split in ("val", "test") if select(data, split)]
+    if not present:
+        raise WhatwhereError(
+            f"{data.name} has no held-out images that the model was not trained on. Add some in a folder called val. "
+            "Without splits, a tenth is held out, which takes at least 10 images."
+        )
+    split = present[0] if name is None else split_mentioned(name)
+    if split not in present:
+        raise WhatwhereError(f"{data.name} has no held-out split {name!r}. Use {' or '.join(present)}.")
+    if not select(data, "train"):
+        raise WhatwhereError(f"{data.name} has no training images to compare with. Give the whole data set.")
+    return split, Dataset(some(select(data, split), MOST_HELD_OUT), name=data.name)
+
+
+def _detector(training: Dataset, setup: Setup, steps: int, hardware: Hardware, reporter: Reporter) -> Detector:
+    detector = Detector(setup, hardware)
+
+    def train() -> dict[str, Tensor]:
+        reporter.say(f"Training a detector on {len(training):,} real photos. It is kept for the next time.")
+        with reporter.bar() as show:
+            pool = setup.examples(some(training, MOST_EXAMPLES))
+            detector.learn([(pool, BATCH)], steps, lambda share: show("detector", share, None))
+        return detector.network.state_dict()
+
+    detector.network.load_state_dict(kept("detector", (fingerprint(training), setup, steps), train))
+    return detector
+
+
+def _cautions(model: Model, training: Dataset, held_out: Dataset, backbone: str) -> list[str]:
+    """What a reader has to know before trusting the figures."""
+    cautions, header = [], model.header
+    seen, here = set(header.provenance.image_hashes), {sample.digest for sample in training}
+    if len(held_out) < _FEW:
+        cautions.append(f"With so few held-out photos ({len(held_out)}), every figure is rough.")
+    if not seen:
+        cautions.append("The model does not record its training images, so it may have seen the held-out ones.")
+    elif others := len(seen - here):
+        cautions.append(
+            f"{others:,} of the model's {len(seen):,} training images are not in this data. Copies of those cannot be "
+            "found, a resized one may be among the held-out photos, and a gain may come from them."
+        )
+    if unknown := sorted(held_out.labels.keys() - training.labels.keys()):
+        cautions.append(
+            f"Labels that no training photo has are left out: {', '.join(unknown[:10])}{', ...' * bool(unknown[10:])}."
+        )
+    if str(header.config.get("critic")).split("/")[-1].partition(".")[0] == backbone.split("/")[-1].partition(".")[0]:
+        cautions.append("The detector's backbone was the model's critic in training, which flatters the model.")
+    return cautions
+
+
+def _samples(twins: list[Twin]) -> Section:
+    shown = some([twin for twin in twins if twin.scene.objects] or twins, 5)
+    strips = [
+        Strip("Real", [with_boxes(twin.real, twin.scene, max(256 // max(twin.real.size), 1)) for twin in shown]),
+        Strip("Drawn", [twin.drawn for twin in shown], [" ".join(twin.scene.captions) for twin in shown]),
+    ]
+    return Section(pictures={"samples": strips})
+
+
+def evaluate(
+    model: str | Path | Model,
+    data: Data,
+    out: str | Path | None = None,
+    *,
+    split: str | None = None,
+    usefulness: bool = False,
+    minutes: float = 30,
+    share: float = 0.5,
+    balance: float = DEFAULT_BALANCE,
+    onto: bool = False,
+    seed: int = 0,
+    detector_steps: int | None = None,
+    backbone: str = BACKBONE,
+    features: str = FEATURES,
+    precision: str = "auto",
+    device: str = "auto",
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """Measure `model` on the held-out images of `data`. Returns plain data, and writes the HTML report to `out`.
+
+    `usefulness` spends about `minutes` more on whether its pictures help a detector: `share` is their part of each
+    batch, and `balance` and `onto` are as in `synth`. `backbone` and `features` name the pretrained networks, or give
+    folders that hold them.
+    """
+    recipe, reporter = Recipe(minutes, share, balance, onto, seed), Reporter(quiet)
+    recipe.check()
+    if not 0 <= seed < 2**24 or (detector_steps is not None and detector_steps < 1):
+        raise WhatwhereError(f"Give a seed from 0 to {2**24 - 1:,}, and at least 1 step for the detector.")
+    path = None if out is None else report.checked_path(out)
+    hardware = Hardware.choose(device, precision)
+    name = model.header.provenance.data if isinstance(model, Model) else Path(model).name
+    model = model if isinstance(model, Model) else load(model).to(hardware.device.type)
+    everything = as_trained(model.header, data)
+    (split, held_out), training = _held_out(everything, split), select(everything, "train")
+    boxed = bool(training.labels.keys() & held_out.labels.keys())
+    if usefulness and not boxed:
+        raise WhatwhereError(f"To measure usefulness, the {split} split needs boxes with labels that train has too.")
+    trial = None
+    if usefulness:
+        trial = Trial(model, training, held_out, Setup.of(training, backbone, False), hardware, recipe, reporter)
+
+    easel, seeing = Easel(model), Features(features, hardware)
+    twins = easel.twins(held_out, seed)
+    found = _samples(twins) | Section({"ap50": {"real": None, "drawn": None}})
+    if boxed:
+        setup = Setup.of(training, backbone)
+        steps = detector_steps or setup.steps
+        detector = _detector(training, setup, steps, hardware, reporter)
+        found |= obedience(detector, twins, "objects" in model.generator.inputs, bool(model.keypoints))
+        found.protocols["detector"] = (
+            f"A centre-point detector on {backbone}, trained for {steps:,} steps of {BATCH} on "
+            f"{min(len(training), MOST_EXAMPLES):,} real training photos. It sees every image at {setup.side} px."
+        )
+    reporter.say(f"Comparing {len(twins):,} drawn pictures with real ones...")
+    found |= looks(easel, seeing, training, twins)
+
+    facts: dict[str, Any] = {"model": name, "preset": model.header.preset, "data": everything.name, "split": split}
+    facts |= {"images": len(held_out), "training_images": len(training), "seed": seed, "device": hardware.name}
+    facts |= {"cautions": _cautions(model, training, held_out, backbone), "report": path and str(path)}
+
+    def finish(found: Section) -> dict[str, Any]:
+        findings = {finding.name: finding._asdict() for finding in found.findings}
+        figures = facts | found.figures | {"findings": findings, "protocols": found.protocols}
+        if path:
+            report.write(path, figures, found.pictures, model.header)
+        return figures
+
+    figures = finish(found)  # So that there is a report to read while the long part runs.
+    return finish(trial.run() | found) if trial else figures

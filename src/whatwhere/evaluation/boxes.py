@@ -1,0 +1,56 @@
+"""Boxes as arrays of corners: left, top, right, bottom."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whatwhere.data.keypoints import point_array
+from whatwhere.scene import Scene
+
+Floats = NDArray[np.float32]
+
+
+class Truth(NamedTuple):
+    """The objects of one image, in fractions of it."""
+
+    corners: Floats
+    labels: NDArray[np.int64]
+    points: Floats
+    """As `point_array` gives them."""
+
+    @classmethod
+    def of(cls, scene: Scene, numbers: Mapping[str, int], parts: Sequence[str] = ()) -> Self:
+        """Objects whose label has no number are left out."""
+        objects = [obj for obj in scene.objects if obj.label in numbers]
+        corners = np.array([obj.box for obj in objects], np.float32).reshape(-1, 2, 2).cumsum(1).reshape(-1, 4)
+        labels = np.array([numbers[str(obj.label)] for obj in objects], np.int64)
+        return cls(corners, labels, point_array(objects, parts))
+
+
+class Found(NamedTuple):
+    """What a detector found in one image, in fractions of it, the surest first."""
+
+    corners: Floats
+    labels: NDArray[np.int64]
+    scores: Floats
+
+    def above(self, score: float) -> "Found":
+        sure = self.scores >= score
+        return Found(self.corners[sure], self.labels[sure], self.scores[sure])
+
+
+def areas(corners: Floats) -> Floats:
+    return (corners[..., 2:] - corners[..., :2]).clip(0).prod(-1)
+
+
+def shared(some: Floats, others: Floats) -> Floats:
+    """The area that each of `some` has in common with each of `others`."""
+    some = some[:, None]
+    return (np.minimum(some[..., 2:], others[:, 2:]) - np.maximum(some[..., :2], others[:, :2])).clip(0).prod(-1)
+
+
+def iou(some: Floats, others: Floats) -> Floats:
+    common = shared(some, others)
+    return common / (areas(some)[:, None] + areas(others) - common).clip(1e-12)

@@ -1,0 +1,85 @@
+"""A ResNet-18 and a feature pyramid, down to one map of cells that each say what lies around them."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from whatwhere.text.folding import folded
+from whatwhere.text.vision import pretrained
+
+BACKBONE = "resnet18.a1_in1k"
+STRIDE = 4
+"""Pixels to a cell."""
+COARSEST = 32
+"""The sides of an input are multiples of this."""
+_WIDTHS = (48, 96, 128, 128)  # Of the pyramid, from fine to coarse.
+_PRIOR = -4.0
+_FLIP_GAIN = 10
+
+
+def _mixer(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True))
+
+
+def _side(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs))
+
+
+class Cells(NamedTuple):
+    """Maps are images x rows x columns x channels."""
+
+    quality: Tensor
+    """The logit of how well a cell's box fits an object."""
+    fine: Tensor
+    middle: Tensor
+    """At half the resolution."""
+    parts: Tensor
+    """For each keypoint, a logit that it lies here."""
+
+
+class Network(nn.Module):
+    """Boxes and labels are read only at the cells that are asked for, so a thousand labels cost no more than three."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, labels: int, parts: int, backbone: str = BACKBONE) -> None:
+        super().__init__()
+        trunk: Any = pretrained(backbone)
+        for name in ("mean", "std"):
+            self.register_buffer(name, 255 * torch.tensor(trunk.pretrained_cfg[name])[:, None, None], persistent=False)
+        stem = nn.Sequential(trunk.conv1, trunk.bn1, trunk.maxpool, trunk.act1, trunk.layer1).requires_grad_(False)
+        self.stem = folded(stem, torch.linspace(-1, 1, 3 * 32 * 32).view(1, 3, 32, 32)).requires_grad_(False)
+        self.stages = nn.ModuleList([trunk.layer2, trunk.layer3, trunk.layer4[:1]])
+        channels = [info["num_chs"] for info in trunk.feature_info[1:]]
+        self.sides = nn.ModuleList(map(_side, channels, _WIDTHS))
+        self.mixers = nn.ModuleList(map(_mixer, _WIDTHS, _WIDTHS))
+        self.downs = nn.ModuleList(map(_side, _WIDTHS[1:], _WIDTHS))
+        self.quality = nn.Conv2d(_WIDTHS[0], 1 + parts, 3, padding=1)
+        nn.init.constant_(self.quality.get_parameter("bias"), _PRIOR)
+        self.hidden, self.reader = nn.Linear(_WIDTHS[0] + _WIDTHS[1], 256), nn.Linear(256, 4 + labels)
+        self.flips = nn.Parameter(torch.zeros(4, 256))
+        """It is told how a view was flipped, so it can learn from flips and still tell a 6 from a 9."""
+
+    def forward(self, pixels: Tensor) -> Cells:
+        """`pixels` is images x rows x columns x 3, in bytes."""
+        maps = [self.stem((pixels.permute(0, 3, 1, 2) - self.mean) / self.std)]
+        for stage in self.stages:
+            maps.append(stage(maps[-1]))
+        merged = [self.mixers[-1](self.sides[-1](maps[-1]))]
+        for level in (2, 1, 0):
+            coarser = F.interpolate(self.downs[level](merged[-1]), scale_factor=2)
+            merged.append(self.mixers[level](self.sides[level](maps[level]) + coarser))
+        logits, fine, middle = (part.permute(0, 2, 3, 1) for part in (self.quality(merged[-1]), *merged[:-3:-1]))
+        return Cells(logits[..., 0].float(), fine, middle, logits[..., 1:].float())
+
+    def read(self, cells: Cells, image: Tensor, row: Tensor, column: Tensor, flip: Tensor | int = 0) -> tuple[Tensor, Tensor]:
+        """The corners, in pixels, and the label logits that these cells give."""
+        features = torch.cat([cells.fine[image, row, column], cells.middle[image, row // 2, column // 2]], dim=1)
+        with torch.autocast(features.device.type, enabled=False):
+            read = self.reader((self.hidden(features.float()) + _FLIP_GAIN * self.flips[flip]).relu())
+        reach = 4 * STRIDE * read[:, :4].clamp(max=5).exp()
+        centre = STRIDE * (torch.stack([column, row], dim=1) + 0.5)
+        return torch.cat([centre - reach[:, :2], centre + reach[:, 2:]], dim=1), read[:, 4:]

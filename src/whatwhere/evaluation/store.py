@@ -1,0 +1,35 @@
+"""Results that take minutes, kept in the user's cache folder under a name that follows from all that they depend on."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+from pydantic import BaseModel
+from torch import Tensor
+
+from whatwhere.errors import WhatwhereError
+from whatwhere.models.storage import read_tensors, write_tensors
+
+_METHOD = 1  # Raise it when a change to the code changes what is stored.
+_KIND = "evaluation"
+
+
+class _Note(BaseModel):
+    name: str
+
+
+def folder() -> Path:
+    return Path(os.environ.get("WHATWHERE_CACHE") or platformdirs.user_cache_path("whatwhere")) / _KIND
+
+
+def kept(name: str, depends_on: object, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+    """What `compute` gives, which is called only if no sound copy is stored."""
+    path = folder() / f"{name}-{hashlib.sha256(repr((_METHOD, depends_on)).encode()).hexdigest()[:24]}.safetensors"
+    with contextlib.suppress(WhatwhereError, FileNotFoundError):
+        return read_tensors(path, _KIND, _Note, "")[1]
+    tensors = compute()
+    write_tensors(path, _KIND, _Note(name=name), tensors)
+    return tensors

@@ -1,0 +1,89 @@
+"""Held-out photos, each with the picture that the model draws from its annotation."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from whatwhere.data.dataset import Sample
+from whatwhere.data.images import load_image
+from whatwhere.errors import UnreadText
+from whatwhere.models.model import Model
+from whatwhere.models.pairing import scene_for
+from whatwhere.models.presets import configure
+from whatwhere.scene import Scene, SceneObject
+
+
+class Twin(NamedTuple):
+    sample: Sample
+    scene: Scene
+    """What the model was asked for."""
+    real: Image.Image
+    """Scaled to the size of `drawn`."""
+    drawn: Image.Image
+
+
+def _area(obj: SceneObject) -> float:
+    return obj.box[2] * obj.box[3] if obj.box else 0
+
+
+def _shrunk(obj: SceneObject, window: tuple[float, float, float, float]) -> SceneObject:
+    """`obj`, moved from the whole picture into a window of it."""
+    assert obj.box is not None
+    x, y, width, height = window
+    box = x + obj.box[0] * width, y + obj.box[1] * height, obj.box[2] * width, obj.box[3] * height
+    points = {name: at and (x + at[0] * width, y + at[1] * height) for name, at in (obj.keypoints or {}).items()}
+    return obj.model_copy(update={"box": box, "keypoints": points or None})
+
+
+class Easel:
+    """Draws a photo's layout in the photo's shape.
+
+    A preset that learned from squashed photos draws it squashed, and the picture is stretched back. Any other draws it
+    in the largest window of that shape, which is then cut out.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.model, header = model, model.header
+        self._squashes = configure(header.preset, header.config).feed(header.spec).squash
+
+    def size(self, sample: Sample) -> tuple[int, int]:
+        scale = np.divide(self.model.size, sample.size).min()
+        return max(round(sample.size[0] * scale), 1), max(round(sample.size[1] * scale), 1)
+
+    def real(self, sample: Sample) -> Image.Image:
+        """The photo at the model's resolution, and in its colours, so that those do not tell the two apart."""
+        size, grey = self.size(sample), self.model.header.spec.channels == 1
+        return load_image(sample.path, grey, size, sample.crop).resize(size, Image.Resampling.LANCZOS)
+
+    def scene(self, sample: Sample, seed: int) -> Scene:
+        """The largest objects, if the model cannot take all, from back to front."""
+        known = (obj for obj in sample.scene.objects if obj.label in self.model.header.spec.labels)
+        objects = sorted(known, key=_area, reverse=True)[: self.model.generator.most_objects]
+        objects.sort(key=lambda obj: obj.box[1] + obj.box[3] if obj.box else 0)
+        ordered = replace(sample, scene=sample.scene.model_copy(update={"objects": objects}))
+        return scene_for(ordered, seed, self.model.header.spec, self.model.generator)
+
+    def _window(self, sample: Sample) -> tuple[int, int, int, int]:
+        (width, height), (canvas_width, canvas_height) = self.size(sample), self.model.size
+        if self._squashes:
+            return 0, 0, canvas_width, canvas_height
+        return (canvas_width - width) // 2, (canvas_height - height) // 2, width, height
+
+    def _placed(self, sample: Sample, scene: Scene) -> Scene:
+        x, y, width, height = np.divide(self._window(sample), self.model.size * 2).tolist()
+        return scene.model_copy(update={"objects": [_shrunk(obj, (x, y, width, height)) for obj in scene.objects]})
+
+    def draw(self, samples: Sequence[Sample], scenes: Sequence[Scene]) -> Iterator[Image.Image]:
+        with warnings.catch_warnings(action="ignore", category=UnreadText):
+            drawn = list(self.model.draw_many(map(self._placed, samples, scenes)))
+        for sample, image in zip(samples, drawn, strict=True):
+            x, y, width, height = self._window(sample)
+            yield image.crop((x, y, x + width, y + height)).resize(self.size(sample), Image.Resampling.LANCZOS)
+
+    def twins(self, samples: Sequence[Sample], seed: int) -> list[Twin]:
+        scenes = [self.scene(sample, seed * 2**32 + number) for number, sample in enumerate(samples)]
+        return list(map(Twin, samples, scenes, map(self.real, samples), self.draw(samples, scenes)))
