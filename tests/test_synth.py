@@ -66,7 +66,7 @@ def test_the_recorded_scene_draws_the_same_picture():
         np.testing.assert_allclose(np.asarray(chess.draw(scene), int), np.asarray(image, int), atol=1)
 
 
-def test_balance_favours_rare_labels(monkeypatch, digits):
+def test_the_balance_reaches_the_layout_model(monkeypatch, digits):
     asked, invent = [], digits.invent
     monkeypatch.setattr(digits, "invent", lambda seed, **more: asked.append(more["balance"]) or invent(seed, **more))
     next(synthesize(digits, 1, balance=0.9))

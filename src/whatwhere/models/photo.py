@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from whatwhere.data.images import load_image
-from whatwhere.data.inspecting import inspect_images
+from whatwhere.data.images import inspect_images, load_image
 from whatwhere.errors import WhatwhereError
 
 _LINES = 256  # About so many rows and columns are measured, whatever the size.
