@@ -34,6 +34,7 @@ def table(files, text, name="boxes.csv"):
         'ImageID,Source,LabelName,XMin,XMax,YMin,YMax\na,,cat,"0,125","0,300","0,200","0,800"',
         "filename;label;xmin;ymin;xmax;ymax\na.png;cat;0.125;0.200;0.300;0.800",
         "\nimages/a.png,12.5,10,30,40,cat",
+        "a.png,1.25E+01,10,30,40,cat,",
     ],
 )
 def test_every_form_gives_the_same_box(files, text):
@@ -70,6 +71,23 @@ def test_bad_rows_are_reported_by_line(files):
         (7, "box without four finite numbers"),
         (8, "image not found"),
     ]
+
+
+def test_one_stray_row_does_not_change_the_unit(files):
+    table(files, f"{HEADER}\na.png,cat,.1,.2,.3,.8\na.png,dog,0,0,30,40\na.png,dog,.5,0,1,.5")
+    assert files.boxes() == {"images/a.png": [*CAT, ("dog", 50, 0, 100, 25)]}
+    assert [(problem.kind, problem.line) for problem in files.read().problems] == [("box in pixels among fractions", 3)]
+
+
+def test_a_faulty_first_row_is_not_taken_for_a_title(files):
+    table(files, "a.png,n/a,10,30,40,cat\na.png,10,10,30,40,cat")
+    assert (files.boxes(), files.faults()) == ({"images/a.png": CAT}, ["box without four finite numbers"])
+
+
+def test_other_tables_about_the_images_are_not_boxes(files):
+    table(files, f"{HEADER}\na.png,cat,10,10,30,40")
+    files.text("a-exposure.csv", "image,red,green,blue,iso,camera\na.png,1,2,30,400,mine")
+    assert (files.boxes(), files.faults()) == ({"images/a.png": CAT}, [])
 
 
 def test_a_split_column_outranks_the_files_name_and_held_out_wins(files):

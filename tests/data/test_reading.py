@@ -117,6 +117,7 @@ def test_an_image_without_a_label_file_is_a_background(files, form):
         ("a.jpg", "a.jpeg"),
         ("a.jpg", "a.png"),
         ("Img.jpg", "img.jpg"),
+        ("at 9\u00a0PM.jpg", "at 9 PM.jpg"),
         ("a_jpg.rf.12.jpg", "a_jpg.rf.12.png"),
         ("mon café.jpg", unicodedata.normalize("NFD", "mon café.jpg")),
     ],
@@ -142,6 +143,13 @@ def test_two_candidates_are_both_named(files, form, both):
     with pytest.raises(WhatwhereError) as error:
         files.read()
     assert all(str(files.root / name) in str(error.value) for name in both)
+
+
+def test_frames_of_many_videos_go_to_their_own(files):
+    for number in range(25):
+        files.images(f"Data/{number}/0.png")
+        files.voc(f"Annotations/{number}/0.xml", "0.png", [(str(number), 10, 10, 30, 40)])
+    assert files.boxes() == {f"Data/{number}/0.png": [(str(number), 10, 10, 30, 40)] for number in range(25)}
 
 
 def test_a_namesake_does_not_stand_in_for_a_missing_image(files):

@@ -15,6 +15,11 @@ from whatwhere.errors import WhatwhereError
 app = typer.Typer()
 
 
+def _say(text: str) -> None:
+    """Where Windows redirects the output, its encoding cannot hold every label."""
+    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+
+
 @app.command()
 def check(
     data: Annotated[list[str], Argument(metavar="DATA...", help="A folder or an annotation file. Several are merged.")],
@@ -31,8 +36,7 @@ def check(
         raise WhatwhereError("--out names the sheet that --no-sheet leaves out. Give only one of them.")
     report, sheet = whatwhere.check(data, size=size), None
     if not as_json:
-        encoding = sys.stdout.encoding  # Where Windows redirects the output, it cannot hold every label.
-        print(report.text(everything).encode(encoding, "backslashreplace").decode(encoding))
+        _say(report.text(everything))
     try:
         sheet = None if no_sheet else report.save_sheet(out)
     except OSError as error:
@@ -42,7 +46,7 @@ def check(
     if as_json:
         print(json.dumps(report.to_dict() | {"sheet": sheet and str(sheet)}, indent=2))
     elif sheet:
-        print(f"\nDrew the annotations in {sheet}")
+        _say(f"\nDrew the annotations in {sheet}")
     if not report.usable:
         raise WhatwhereError(
             f"{report.data.name} has no objects or captions to learn from. Label some, and export again."

@@ -1,5 +1,6 @@
 """From boxes as they are written to a scene's objects: in fractions of the upright image, clipped and checked."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -14,6 +15,7 @@ from whatwhere.scene import MAX_OBJECTS
 
 _LEAST = 1e-9  # A side below this fraction is only rounding.
 _FRACTIONS_UP_TO = 1.5
+_JUDGED = 2000  # The boxes from which their unit is told.
 _SAME_SHAPE = 0.02  # How far rounding to whole pixels moves the aspect ratio of a resized image.
 
 
@@ -29,15 +31,20 @@ class Labelled(NamedTuple):
 
 
 def fractions_in(records: Iterable[Record]) -> Path | None:
-    """If all the boxes that are taken for pixels look like fractions of the image, a file that has some."""
-    example = None
-    for record in records:
-        for raw in () if record.fractions else record.boxes or ():
-            if any(_FRACTIONS_UP_TO < abs(value) < math.inf for value in raw.corners):
-                return None
-            if any(value % 1 > 0 for value in raw.corners):
-                example = example or record.source
-    return example
+    """If most of the boxes that are taken for pixels look like fractions of the image, a file that has some."""
+    boxes = ((record.source, raw.corners) for record in records if not record.fractions for raw in record.boxes or ())
+    pixels, examples = 0, []
+    for source, corners in itertools.islice(boxes, _JUDGED):
+        if in_pixel_range(corners):
+            pixels += 1
+        elif any(value % 1 > 0 for value in corners):
+            examples.append(source)
+    return examples[0] if len(examples) > pixels else None
+
+
+def in_pixel_range(corners: Corners) -> bool:
+    """Whether a box has a number too large to be a fraction."""
+    return any(_FRACTIONS_UP_TO < abs(value) < math.inf for value in corners)
 
 
 def refuse_fractions(records: Iterable[Record]) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +24,7 @@ IMAGE_FOLDERS = ("images", "jpegimages")
 SHEET_PREFIX = "whatwhere-check"
 """How the names of the sheets that `check` draws start. They are never read as data."""
 
+_MANY_NAMESAKES = 20
 _NOT_DATA = ("__macosx", "@eadir", "segmentationclass", "segmentationobject")
 
 
@@ -35,8 +36,8 @@ class Match(NamedTuple):
 
 
 def fold(name: str) -> str:
-    """A name without the differences of case and accent encoding that file systems disagree on."""
-    return unicodedata.normalize("NFC", name).casefold()
+    """A name without the differences that file systems and spreadsheets make: of case, accent encoding and width."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def parts_of(name: str) -> Parts:
@@ -111,6 +112,9 @@ class Folder:
             else:
                 self._others.append((f".{ending}" if "." in parts[-1] else "", self.path(parts)))
         self._image_folders = {image[:-1] for image in self.images}
+        self._by_last_name: dict[Parts, list[Parts]] = {}
+        for folders in sorted(self._image_folders):
+            self._by_last_name.setdefault(folders[-1:], []).append(folders)
         self._above_images = {folders[:end] for folders in self._image_folders for end in range(len(folders) + 1)}
 
     def _walk(self, parts: Parts, above: tuple[Path, ...]) -> Iterator[Parts]:
@@ -196,6 +200,8 @@ class Folder:
         if not (wanted := parts_of(name)):
             return None
         near = self.folders_of(source)
+        if near + wanted in self.images:
+            return Match((1, 0), near + wanted)
         bases = [near, (*near, "images")]
         if len(wanted) > 1:
             bases += [near[:end] for end in reversed(range(len(near)))]
@@ -210,7 +216,8 @@ class Folder:
             if candidates := namesakes.get(base + wanted[:-1]):
                 break
         else:
-            candidates = [image for at in namesakes if self._may_hold(at, wanted, near) for image in namesakes[at]]
+            places = self._likely(namesakes, wanted[-2:-1] or near[-1:])
+            candidates = [image for at in places if self._may_hold(at, wanted, near) for image in namesakes[at]]
         matches = sorted([Match(_fit(image, wanted, near, source.stem), image) for image in candidates], reverse=True)
         if len(matches) > 1 and matches[0].fit == matches[1].fit:
             raise WhatwhereError(
@@ -218,6 +225,12 @@ class Folder:
                 f"{self.path(matches[0].image)}. Remove one of them, or give its full path in the annotation."
             )
         return matches[0] if matches else None
+
+    def _likely(self, namesakes: Collection[Parts], last: Parts) -> Collection[Parts]:
+        """Frames of many videos share their names. Weighing each against all would take quadratic time."""
+        if len(namesakes) < _MANY_NAMESAKES:
+            return namesakes
+        return [at for at in self._by_last_name.get(last, ()) if at in namesakes] or namesakes
 
     def _may_hold(self, folders: Parts, wanted: Parts, near: Parts) -> bool:
         """Rule out a namesake in another split, or in a folder next to the one that is named."""

@@ -27,6 +27,7 @@ _BOX_PREFIXES = "bbox", "box", "roi", ""
 _IMAGE = "filename imagepath imagename imagefile imagefilename filepath imgpath imgname image img file path imageid"
 _LABEL = "classname labelname categoryname class label category celltype species annotationtag"
 _NUMBERED_LABEL = "classid labelid categoryid"
+_NUMBER = re.compile(r"[-+.\s]*\d[-+.,\s\dEe]*")
 _SAMPLE = 50  # The rows from which a column's kind is judged.
 _MOSTLY = 0.9
 
@@ -66,9 +67,10 @@ def is_header(cells: list[str]) -> bool:
 
 def is_bare_row(cells: list[str]) -> bool:
     """Whether a row is RetinaNet's: an image file, then four numbers and a label, or five empty cells."""
-    if len(cells) != 6 or stem_of(cells[0].strip()) == fold(cells[0].strip()):
+    if len(cells) < 6 or "".join(cells[6:]).strip() or stem_of(cells[0].strip()) == fold(cells[0].strip()):
         return False
-    return not "".join(cells[1:]).strip() or all(re.fullmatch(r"\s*-?\d[\d.,]*\s*", cell) for cell in cells[1:5])
+    # One faulty number must not make a title of the first row.
+    return not "".join(cells[1:]).strip() or sum(bool(_NUMBER.fullmatch(cell)) for cell in cells[1:5]) >= 3
 
 
 def bare_columns(path: Path, table: Table) -> Columns:

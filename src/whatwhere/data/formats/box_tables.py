@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from whatwhere.data.boxes import fractions_in
+from whatwhere.data.boxes import fractions_in, in_pixel_range
 from whatwhere.data.dataset import Problem
-from whatwhere.data.folder import Folder, parts_of
+from whatwhere.data.folder import Folder, fold, parts_of
 from whatwhere.data.formats.box_columns import Columns, bare_columns, is_bare_row, is_header, titled_columns
 from whatwhere.data.formats.tables import Table, read_table, table_files
 from whatwhere.data.records import UNNAMED, RawBox, Record
-from whatwhere.data.splits import split_named, strictest
+from whatwhere.data.splits import split_mentioned, strictest
 
 _MACHINE_ID = re.compile(r"/[mg]/\w+")
 _EMPTY = {"", "nan", "na", "n/a", "null", "none", "-"}
@@ -26,7 +26,7 @@ def _records(folder: Folder, path: Path) -> list[Record]:
     if table := read_table(path, is_header):
         columns = titled_columns(folder, path, table)
         table = table._replace(rows=[row for row in table.rows if row[1] != table.rows[0][1]])
-    elif table := read_table(path, is_bare_row):
+    elif (table := read_table(path, _is_no_title)) and is_bare_row(table.rows[0][1]):
         columns = bare_columns(path, table)
     else:
         return []
@@ -36,9 +36,17 @@ def _records(folder: Folder, path: Path) -> list[Record]:
     names = _class_descriptions(folder) if _MACHINE_ID.fullmatch(first) else {}
     for record in records:
         record.fractions = fractions
+        if fractions and (strays := [box for box in record.boxes or () if in_pixel_range(box.corners)]):
+            folder.problems += [Problem("box in pixels among fractions", path, box.label, box.line) for box in strays]
+            record.boxes = [box for box in record.boxes or () if not in_pixel_range(box.corners)]
         if names:
             record.boxes = [box._replace(label=names.get(box.label, box.label)) for box in record.boxes or ()]
     return records
+
+
+def _is_no_title(cells: list[str]) -> bool:
+    """A header that is not a box's must not be passed over as a title, as its rows hold something else."""
+    return is_bare_row(cells) or sum(bool(cell.strip()) for cell in cells) > 4
 
 
 def _by_image(path: Path, table: Table, columns: Columns, problems: list[Problem]) -> list[Record]:
@@ -54,13 +62,11 @@ def _by_image(path: Path, table: Table, columns: Columns, problems: list[Problem
             if not parts_of(name):
                 problems.append(Problem("row without an image", path, ",".join(cells)[:60], line))
                 continue
-            if split and not split_named(split):
+            if not (known := split_mentioned(fold(split))) and split:
                 problems.append(Problem("split that is not train, val or test", path, split, line))
             size = (number(cells[columns.size[0]]), number(cells[columns.size[1]])) if columns.size else None
             boxes[key] = []
-            records[key] = Record(
-                path, (name,), boxes[key], size=size, split=split_named(split), line=line, omits_empty=True
-            )
+            records[key] = Record(path, (name,), boxes[key], size=size, split=known, line=line, omits_empty=True)
         label = UNNAMED if columns.label is None else cells[columns.label]
         x, y, a, b = number(cells[left]), number(cells[top]), number(cells[right]), number(cells[bottom])
         if math.isnan(x) and all(cells[place].casefold() in _EMPTY for place in columns.box):

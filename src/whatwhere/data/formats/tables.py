@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from whatwhere.data import limits
-from whatwhere.data.folder import Folder, malformed
+from whatwhere.data.folder import Folder, fold, malformed
 from whatwhere.data.records import number
 
 _HEADER_WITHIN = 20  # Lines.
@@ -30,7 +30,7 @@ class Table(NamedTuple):
         """The value of a cell. NaN if it is empty or no number."""
         if cell.isdecimal() or (self.decimal_mark == "." and cell.replace(".", "").isdecimal()):
             return number(cell)
-        whole, mark, fraction = cell.replace("\u2212", "-").partition(self.decimal_mark)
+        whole, mark, fraction = fold(cell).replace("\u2212", "-").partition(self.decimal_mark)
         return number(_THOUSANDS.sub("", whole) + (mark and ".") + fraction)
 
 
