@@ -252,3 +252,14 @@ def test_a_model_without_layouts_says_so():
             ask()
     with pytest.raises(WhatwhereError, match=r"objects\[0\].box: .*no layout model"):
         model.complete({"objects": [{"label": "nest"}]})
+
+
+def test_balance_does_not_multiply_a_stray_label():
+    chess = whatwhere.load("chess")
+    labels = [obj.label for seed in range(60) for obj in chess.invent(seed, balance=1).objects]
+    assert labels.count("bishop") < 0.01 * len(labels) < labels.count("black-queen") / 4
+
+
+def test_crops_do_not_teach_that_an_object_fills_the_picture():
+    birds = whatwhere.load("birds")
+    assert sum(min(birds.invent(seed).objects[0].box[2:]) > 0.98 for seed in range(40)) <= 2

@@ -145,7 +145,7 @@ def test_any_text_is_drawn_and_the_user_is_told_what_was_not_read(runs, preset):
 def test_a_captions_vector_draws_what_the_caption_does(runs):
     model = whatwhere.load(runs("op-stackgan-1"))
     vector = model.generator.reader.encoder(["a disc"]).sentence[0]
-    by_caption, by_vector = raw(model, [Scene(seed=1, caption="a disc"), Scene(seed=1, text_vector=vector)])
+    by_caption, by_vector = raw(model, [Scene(seed=1, caption="a disc", objects=[]), Scene(seed=1, text_vector=vector)])
     torch.testing.assert_close(by_caption, by_vector)
 
 

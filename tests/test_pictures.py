@@ -29,7 +29,7 @@ def previewed(toys, model, caption=None, **fields):
     """The scene that a preview draws for a sample with one bird."""
     scene = Scene(caption=caption, objects=[{"label": "bird", "box": [0.1, 0.1, 0.5, 0.5]} | fields, {"label": "cat"}])
     sample = replace(whatwhere.read_dataset(toys)[0], scene=scene)
-    Preview(whatwhere.Dataset([sample]), model.header.spec, model.generator.inputs).draw(model)
+    Preview(whatwhere.Dataset([sample]), model.header.spec, model.generator).draw(model)
     return model.generator.drawn[-1]
 
 

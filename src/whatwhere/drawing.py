@@ -8,7 +8,7 @@ from whatwhere.errors import WhatwhereError
 from whatwhere.files import new_folder
 from whatwhere.models.family import Pathway
 from whatwhere.models.model import Model
-from whatwhere.models.onto import draw_onto, refuse_blur
+from whatwhere.models.onto import refuse_blur
 from whatwhere.models.photo import Photo
 from whatwhere.pictures import save_png
 from whatwhere.scene import Scene
@@ -38,8 +38,6 @@ def draw_files(
     With `background`, a photo's file, the objects are drawn onto that. Every scene is checked before anything is
     written.
     """
-    if background and off:
-        raise WhatwhereError("The photo takes the global pathway's place. Give --background or --off, not both.")
     if background and out.exists() and background.exists() and out.samefile(background):
         raise WhatwhereError(f"The picture would replace the photo {background}. Give another name to write.")
     photo = Photo.open(background) if background else None
@@ -56,7 +54,7 @@ def draw_files(
         if photo:
             refuse_blur(model, completed[-1], photo, place)
 
-    images = (draw_onto(model, scene, photo) for scene in completed) if photo else model.draw_many(completed, off)
+    images = (model.draw(scene, off, photo) for scene in completed) if photo else model.draw_many(completed, off)
     if scenes is None or scenes.suffix.lower() == ".json":
         save_png(next(images), out)
     elif out.suffix.lower() == ".png":

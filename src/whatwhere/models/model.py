@@ -18,6 +18,8 @@ from whatwhere.models.completion import Completion
 from whatwhere.models.completion import SceneLike as SceneLike
 from whatwhere.models.family import Generator, Pathway, Request
 from whatwhere.models.header import REMEDY, Header, read_model
+from whatwhere.models.onto import draw_onto
+from whatwhere.models.photo import Photo
 from whatwhere.models.presets import configure
 from whatwhere.models.storage import write_tensors
 from whatwhere.nn.devices import choose_device, exact_fp32
@@ -104,12 +106,19 @@ class Model:
             there = None if beside is None else self.read({"objects": list(beside)}).objects
             return self._completion.invent(Scene(seed=seed, caption=caption), balance, there, size)
 
-    def draw(self, scene: SceneLike, off: Pathway | None = None) -> Image.Image:
+    def draw(
+        self, scene: SceneLike, off: Pathway | None = None, background: Photo | Image.Image | str | Path | None = None
+    ) -> Image.Image:
         """The picture of one scene. Its `info["scene"]` is the completed scene, as JSON.
 
-        `off` switches the `"object"` or the `"global"` pathway off, to show what the other one draws.
+        `off` switches the `"object"` or the `"global"` pathway off, to show what the other one draws. With a
+        `background`, an image or its file, the objects are drawn onto that photo, at its own size.
         """
-        return self._draw([self.complete(scene)], off)[0]
+        if background is None:
+            return self._draw([self.complete(scene)], off)[0]
+        if off is not None:
+            raise WhatwhereError("The photo takes the global pathway's place. Give a background or off, not both.")
+        return draw_onto(self, scene, background)
 
     def draw_many(self, scenes: Iterable[SceneLike], off: Pathway | None = None) -> Iterator[Image.Image]:
         """The same pictures as `draw` gives, made in batches as they are asked for."""

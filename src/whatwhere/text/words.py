@@ -20,13 +20,13 @@ _MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0eff"  # Accents, and scripts whose
 _WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_MARKS}])+|[^\w\s\x00-\x7f\u2000-\u206f\u3000-\u303f\ufffd]")
 
 
-def _words(caption: str) -> list[str]:
+def words_of(caption: str) -> list[str]:
     return [word[:_LONGEST] for word in _WORD.findall(unicodedata.normalize("NFKC", caption).casefold())]
 
 
 def common_words(captions: Iterable[str]) -> list[str]:
     """The words that are worth learning, commonest first. Among many words, one that is used only once is not."""
-    counts = Counter(word for caption in captions for word in _words(caption)[:MOST_WORDS])
+    counts = Counter(word for caption in captions for word in words_of(caption)[:MOST_WORDS])
     ranked = sorted(counts, key=lambda word: (-counts[word], word))[:_MOST_KNOWN]
     return [word for place, word in enumerate(ranked) if counts[word] > 1 or place < _ALWAYS_KNOWN]
 
@@ -40,12 +40,12 @@ class Vocabulary:
 
     def numbers(self, captions: Sequence[str]) -> Tensor:
         """Captions x words, padded at the end."""
-        rows = [[self._numbers.get(word, UNKNOWN) for word in _words(caption)[:MOST_WORDS]] for caption in captions]
+        rows = [[self._numbers.get(word, UNKNOWN) for word in words_of(caption)[:MOST_WORDS]] for caption in captions]
         length = max([1, *map(len, rows)])
         return torch.tensor([row + [PADDING] * (length - len(row)) for row in rows])
 
     def unread(self, caption: str) -> str:
-        if not (words := _words(caption)):
+        if not (words := words_of(caption)):
             return "The caption has no words."
         unknown = (word for word in words[:MOST_WORDS] if word not in self._numbers)
         return describe_unread(unknown, f"{MOST_WORDS} words" if words[MOST_WORDS:] else None)

@@ -166,6 +166,6 @@ def train(
             inputs = recipe.generator.inputs
             if ranks.leads and "objects" in inputs:
                 header.layouts = fit_layouts(training, spec, config.feed(spec), captions="caption" in inputs)
-            preview = Preview(select(usable, "val") or training, spec, inputs)
+            preview = Preview(select(usable, "val") or training, spec, recipe.generator)
             trainer = Trainer(state, batches, run, header, preview, reporter)
             return trainer.train(Plan(state.phases, budget or config.budget(), len(training)))

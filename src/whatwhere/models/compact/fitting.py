@@ -9,13 +9,12 @@ from torch import Tensor
 
 from whatwhere.data.augment import in_mirror
 from whatwhere.data.batches import Layout
+from whatwhere.data.spec import ENOUGH_PLACED, WHOLE
 from whatwhere.models.compact.generator import CUT_OFF, GEOMETRY, SHAPE, CompactGenerator
 from whatwhere.models.compact.prior import PER_COMPONENT
 
 if TYPE_CHECKING:
     from whatwhere.models.compact.config import CompactConfig
-
-_ENOUGH_POSES = 100
 
 
 class Coded(NamedTuple):
@@ -92,9 +91,8 @@ def fit_posed(generator: CompactGenerator, config: "CompactConfig", objects: Cod
     if "figure" in generator.hints:
         generator.hint("figure").fit(objects.captions, objects.groups, codes, thorough)
 
-    # An image that is no more than the object's box says nothing of its place, and has often been squashed.
-    placed = objects.facts[:, 2:4].amin(1) < 0.99
-    placed |= objects.groups[placed].bincount(minlength=len(generator.poses.placing))[objects.groups] < _ENOUGH_POSES
+    placed = objects.facts[:, 2:4].amin(1) < WHOLE
+    placed |= objects.groups[placed].bincount(minlength=len(generator.poses.placing))[objects.groups] < ENOUGH_PLACED
     groups, _, facts, captions = objects.only(placed)
     boxes, points = facts[:, :4], facts[:, 4:].unflatten(1, (-1, 3))
     if config.flip and (mirrored := generator.spec.mirrored):

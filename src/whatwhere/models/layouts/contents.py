@@ -7,6 +7,7 @@ from whatwhere.models.layouts.tables import LayoutTables
 
 _OFFERS = 24  # Sets of labels, of which the one nearest to the wanted total is taken.
 _STRANGER = 1e-3  # The chance of a label in a theme that never has it.
+_FEW = 5  # A label with fewer objects, among far commoner ones, may be a slip, and is never drawn well.
 
 
 class Contents:
@@ -14,6 +15,7 @@ class Contents:
         seen, kinds, themes = list(tables.kinds), tables.kinds.values(), tables.themes
         self.shares, self._most, rest = np.zeros((3, labels))
         self.shares[seen], self._most[seen], rest[seen] = np.transpose([(k.objects, k.most, k.rest) for k in kinds])
+        self._strays = self.shares < min(_FEW, np.median(self.shares[seen]) / 10)
         self.shares /= self.shares.sum()
         self._themes = np.zeros((len(themes), 3, labels))
         """The chance to appear, and the mean and the deviation of the log of the count."""
@@ -56,6 +58,7 @@ class Contents:
     def _balanced(self, dice: Dice, labels: Ints, balance: float) -> Ints:
         """Exchange as few labels as it takes for their shares to follow the data's to the power 1 - `balance`."""
         goal = self.shares ** (1 - balance) * (self.shares > 0)
-        goal /= goal.sum()
+        goal *= self.shares[~self._strays].sum() / goal[~self._strays].sum()
+        goal[self._strays] = self.shares[self._strays]
         kept = dice.uniform(len(labels)) * self.shares[labels] <= goal[labels]
         return np.where(kept, labels, dice.picks((goal - self.shares).clip(min=0), len(labels)))

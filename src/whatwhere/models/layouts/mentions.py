@@ -9,7 +9,7 @@ import numpy as np
 
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.layouts.dice import Dice, Floats
-from whatwhere.text.words import _words
+from whatwhere.text.words import words_of
 
 NUMBERS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
 _COUNTS = {word: count for count, word in enumerate(NUMBERS, 1)} | {
@@ -23,7 +23,6 @@ _IRREGULAR |= {"knife": "knives", "leaf": "leaves", "foot": "feet", "sheep": "sh
 _REACH = 4  # The most words between a number and what it counts.
 
 Name = tuple[str, ...]
-words = _words
 
 
 def plural(word: str) -> str:
@@ -34,7 +33,7 @@ def plural(word: str) -> str:
 
 def name_of(label: str) -> Name:
     """The words of a label, without a number that leads them, as in `017.Cardinal`."""
-    return tuple(words(re.sub(r"^\d+[._](?=[^\W\d_])", "", label)))
+    return tuple(words_of(re.sub(r"^\d+[._](?=[^\W\d_])", "", label)))
 
 
 def is_grammar(word: str) -> bool:
@@ -88,7 +87,7 @@ class Mentions:
     def _phrases(self, caption: str) -> Iterator[_Phrase]:
         """The caption in stretches, each of which begins at a number, a linking word or punctuation."""
         for clause in re.split(r"[,;:!?]|\.\s", caption):
-            text, at, since = words(clause), 0, 0
+            text, at, since = words_of(clause), 0, 0
             phrase, values = _Phrase(None, True, []), dict[int, int]()
             while at < len(text):
                 word, name = text[at], self._name_at(text, at)

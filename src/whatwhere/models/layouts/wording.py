@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from whatwhere.models.layouts.dice import Dice, Floats
-from whatwhere.models.layouts.mentions import NUMBERS, name_of, plural, words
+from whatwhere.models.layouts.mentions import NUMBERS, name_of, plural
 from whatwhere.models.layouts.tables import EDGE, Chain
+from whatwhere.text.words import words_of
 
 _LONGEST, _TRIES = 24, 8  # Words in a sentence, and walks through a chain to find one that ends by then.
 _MOST_LISTED = 4
@@ -54,7 +55,7 @@ def listing(labels: Sequence[str], known: Callable[[str], bool]) -> str:
 
 def likelihoods(chains: Mapping[int, Chain], captions: Sequence[str]) -> Floats:
     """How well each chain's pairs of words, and its single words, explain `captions`. The best has 1."""
-    said, scores = [words(caption) for caption in captions], []
+    said, scores = [words_of(caption) for caption in captions], []
     terms = [term for text in said for term in (*text, *map(" ".join, itertools.pairwise(text)))]
     for chain in chains.values():
         used = Counter[str]()

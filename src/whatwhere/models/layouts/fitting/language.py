@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from whatwhere.data.dataset import Sample
 from whatwhere.data.spec import DataSpec
-from whatwhere.models.layouts.mentions import is_grammar, name_of, words
+from whatwhere.models.layouts.mentions import is_grammar, name_of
 from whatwhere.models.layouts.tables import EDGE, Chain, Language
+from whatwhere.text.words import words_of
 
 _LEAST_IMAGES = 3  # Whose captions must share a word, or a run of words, for it to be stored.
 _MOST_IMAGES, _MOST_DESCRIBED = 6000, 20_000  # Read for cues, and captions read for chains.
@@ -86,7 +87,7 @@ def _chains(samples: Sequence[Sample], spec: DataSpec, numbers: dict[str | None,
     for label, objects in sorted(described.items()):
         own = f" {' '.join(name_of(spec.labels[label]))} "
         each = max(_MOST_DESCRIBED // len(described) // len(objects[0]), 10)
-        texts = [[" ".join(["", *words(caption), ""]) for caption in captions] for captions in objects[:each]]
+        texts = [[" ".join(["", *words_of(caption), ""]) for caption in captions] for captions in objects[:each]]
         everything = "".join(text for some in texts for text in some)
         absent = [name for name in names if name not in own and name in everything]
         true = [[text.split() for text in some if not any(name in text for name in absent)] for some in texts]
@@ -100,7 +101,7 @@ def fit_language(samples: Sequence[Sample], spec: DataSpec) -> Language:
     numbers: dict[str | None, int] = {label: number for number, label in enumerate(spec.labels)}
     scenes = [sample.scene for sample in samples if sample.scene.captions]
     images = [
-        (set(words(" ".join(scene.captions))), {numbers[obj.label] for obj in scene.objects})
+        (set(words_of(" ".join(scene.captions))), {numbers[obj.label] for obj in scene.objects})
         for scene in scenes[:: len(scenes) // _MOST_IMAGES + 1]
     ]
     return Language(cues=_cues(images), chains=_chains(samples, spec, numbers))
