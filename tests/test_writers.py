@@ -78,8 +78,7 @@ def test_every_reader_gets_the_same_labels_and_boxes(tmp_path_factory, form, lay
         labels, boxes = theirs[f"{number:05d}"]
         assert labels == [obj.label for obj in scene.objects] == [obj.label for obj in ours[number].scene.objects]
         np.testing.assert_allclose(boxes, in_pixels(scene, SIZE), atol=1e-3)
-        slack = 1.001 if form == "voc" else 1e-3
-        np.testing.assert_allclose(in_pixels(ours[number].scene, SIZE), in_pixels(scene, SIZE), atol=slack)
+        np.testing.assert_allclose(in_pixels(ours[number].scene, SIZE), in_pixels(scene, SIZE), atol=1e-3)
     if form == "coco":
         coco = COCO(out / "annotations.json")
         found = [
@@ -104,7 +103,12 @@ def test_captions_are_read_back(tmp_path, form):
     assert data.problems == []
 
 
-@pytest.mark.parametrize("form", ["coco", "yolo"])
+def test_a_yolo_set_with_nothing_held_out_is_read_back_for_training(tmp_path):
+    whatwhere.write_yolo(POSED, tmp_path, ["ball", "cat"])
+    assert {sample.split for sample in whatwhere.read_dataset(tmp_path)} == {"train"}
+
+
+@each_format
 def test_keypoints_are_read_back_though_a_part_is_first_named_late(tmp_path, form):
     WRITERS[form](POSED, tmp_path, ["ball", "cat"])
     (first,), (ball, second) = (sample.scene.objects for sample in whatwhere.read_dataset(tmp_path))

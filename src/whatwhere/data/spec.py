@@ -19,6 +19,9 @@ MIN_SIZE, DEFAULT_SIZE, MAX_SIZE = 64, 256, 512
 _MIN_SHORT_SIDE = 8
 _MOST_COMBINATIONS = 5000
 MAX_PARTS = 150
+WHOLE, ENOUGH_PLACED = 0.99, 100
+"""An image that is no more than an object's box says nothing of its place, and has often been squashed. Such a box is
+at least `WHOLE` each way. Places are learned without those where a label has `ENOUGH_PLACED` others."""
 _POSED_SHARE, _POSED_COUNT = 0.25, 100  # A label is posed if so many of its objects have keypoints, by either measure.
 
 Side = Annotated[int, Field(ge=_MIN_SHORT_SIDE, le=MAX_SIZE)]

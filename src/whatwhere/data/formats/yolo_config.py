@@ -135,6 +135,8 @@ def split_records(folder: Folder, config: Config) -> Iterator[Record]:
     places = {image[:end] for image in folder.images for end in range(len(image))} | lists.keys()
     by_folded = {tuple(map(fold, place)): place for place in sorted(places)}
     for split, entry in config.splits:
+        if split != "train" and ("train", entry) in config.splits:  # Ultralytics needs a `val`, held out or not.
+            continue
         place = _place(parts_of(config.base), parts_of(entry), near, by_folded)
         if place is None:
             folder.problems.append(Problem("split not found in the data set's folder", config.path, entry))
