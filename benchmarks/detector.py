@@ -1,4 +1,4 @@
-"""The detector of `evaluate` on real held-out photos, and how long it trains.
+"""The detector of `evaluate` on real held-out photos, and how long it trains. Set WHATWHERE_CACHE to a new folder.
 
 python -m benchmarks.detector chess bccd tiles
 python -m benchmarks.detector cub --merge-labels bird
@@ -10,9 +10,10 @@ import time
 from whatwhere import read_dataset
 from whatwhere.data.holdout import select, with_splits
 from whatwhere.data.relabelling import merge_labels
-from whatwhere.evaluation.detector.model import Detector
-from whatwhere.evaluation.detector.setup import BATCH, Setup
+from whatwhere.evaluation.api import trained_detector
+from whatwhere.evaluation.detector.setup import STEPS, Setup
 from whatwhere.evaluation.precision import Matches, mean_ap
+from whatwhere.progress import Reporter
 from whatwhere.training.hardware import Hardware, keep_freed_memory
 
 
@@ -21,7 +22,6 @@ def main():
     parser.add_argument("data", nargs="+")
     parser.add_argument("--merge-labels")
     parser.add_argument("--precision", default="auto")
-    parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     keep_freed_memory()
     hardware = Hardware.choose(precision=args.precision)
@@ -31,9 +31,8 @@ def main():
         data = merge_labels(data, args.merge_labels) if args.merge_labels else data
         training, start = select(data, "train"), time.perf_counter()
         setup = Setup.of(training)
-        detector = Detector(setup, hardware, args.seed)
-        detector.learn([(setup.examples(training), BATCH)], setup.steps)
-        print(f"{data.name}: {setup.steps} steps at {setup.side} px in {time.perf_counter() - start:.0f} s")
+        detector = trained_detector(training, setup, STEPS, hardware, Reporter(quiet=True))
+        print(f"{data.name}: {STEPS} steps at {setup.side} px in {time.perf_counter() - start:.0f} s")
         for split in ("val", "test"):
             if examples := setup.examples(select(data, split)):
                 images, truths = zip(*examples, strict=True)

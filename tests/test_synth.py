@@ -14,6 +14,7 @@ from tests.stand_in import posed_model
 from tests.test_cli import run  # noqa: F401
 from tests.test_writers import BOXES, SIZE, by_supervision, each_format, in_pixels, picture
 from whatwhere import Scene, SceneObject, WhatwhereError
+from whatwhere.models.pairing import as_trained
 from whatwhere.nn.composite import Patch
 from whatwhere.synthesis.stream import synthesize
 from whatwhere.synthesis.visibility import seen_by_boxes, seen_by_opacity, stands_out
@@ -47,7 +48,7 @@ def test_the_files_hold_what_the_stream_gives(tmp_path, digits, form):
         assert (sample.image.tobytes(), labels) == (image.tobytes(), [obj.label for obj in scene.objects])
         np.testing.assert_allclose(boxes, in_pixels(scene, digits.size), atol=1e-3)
     assert (summary.labels, data.problems) == (data.labels, [])
-    assert json.loads((tmp_path / "synth.json").read_text())["seed"] == 3
+    assert json.loads((tmp_path / "whatwhere-synth.json").read_text())["seed"] == 3
 
 
 def test_an_image_follows_from_the_seed_and_its_number_alone(digits):
@@ -180,7 +181,12 @@ def test_the_command_repeats_itself_and_keeps_off_a_folder_in_use(run, tmp_path)
     assert (status, said.out.endswith("to a (seed 5)\n"), run("synth digits -n 2 --seed 5 -o b")[0]) == (0, True, 0)
     assert "not an empty folder" in run("synth digits -n 3 -o a")[0]
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
-    assert set(contents(tmp_path / "a")) == {"annotations.json", "synth.json", "images/00000.png", "images/00001.png"}
+    assert set(contents(tmp_path / "a")) == {
+        "annotations.json",
+        "whatwhere-synth.json",
+        "images/00000.png",
+        "images/00001.png",
+    }
 
 
 def test_an_interrupted_run_leaves_nothing(monkeypatch, tmp_path, digits):
@@ -213,3 +219,23 @@ def test_bad_options_are_refused_and_leave_nothing(tmp_path, digits, options, me
     with pytest.raises(WhatwhereError, match=message):
         whatwhere.synth(digits, tmp_path / "out", **{"count": 1, "quiet": True} | options)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_drawn_images_are_never_taken_for_real_ones(make_toys, toy_model):
+    real = make_toys(10, seed=1)
+    whatwhere.synth(toy_model, real / "drawn", 3, with_data=real, quiet=True)
+    data = whatwhere.read_dataset(real)
+    assert (len(data), [problem.kind for problem in data.problems]) == (10, ["drawn set, left out"])
+    assert len(whatwhere.read_dataset(real / "drawn")) == 13
+    assert len(as_trained(toy_model.header, real / "drawn")) == 10
+
+
+def test_it_says_when_the_models_own_images_are_not_in_the_data(make_toys, toy_model, tmp_path):
+    summary = whatwhere.synth(toy_model, tmp_path, 1, with_data=make_toys(10, seed=1), quiet=True)
+    assert "5 of the model's 5 training images are not in" in summary.notes[0]
+
+
+def test_a_tilde_is_the_home_folder(digits, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    whatwhere.synth(digits, "~/drawn", 1, quiet=True)
+    assert (tmp_path / "drawn/images/00000.png").is_file()

@@ -124,6 +124,7 @@ def test_voc_counts_pixels_from_one_and_holds_keypoints(tmp_path):
     assert [[field.text for field in point] for point in cat.iter("keypoint")] == [
         ["left ear", "4.000", "6.000"],
         ["no"],
+        ["right ear"],
     ]
     assert (tmp_path / "ImageSets/Main/train.txt").read_text() == "00000\n00001\n"
     assert (tmp_path / "JPEGImages/00000.jpg").is_file()

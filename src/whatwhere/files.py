@@ -19,6 +19,12 @@ PARTIAL = ".partial"
 RUN_RECORD = "run.json"
 """The file that marks a run folder, whose previews must never be read back as data."""
 
+SYNTH_RECORD = "whatwhere-synth.json"
+"""The file that says how a drawn set was made, and marks it, so that its images are never taken for real ones."""
+
+REAL = "real_"
+"""In a set that we wrote, what the name of a real image begins with."""
+
 _OURS = re.compile(rf"\.[0-9a-f]{{12}}\{PARTIAL}")
 
 
@@ -44,6 +50,7 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Give a folder to fill, whose contents appear in `path` once all are written. `path` must be new or empty."""
+    path = path.expanduser()
     existed = path.exists()
     leftovers = {entry for entry in path.glob(f".*{PARTIAL}/") if _OURS.fullmatch(entry.name)}  # Of a killed write.
     if existed and (not path.is_dir() or any(entry not in leftovers for entry in path.iterdir())):

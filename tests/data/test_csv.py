@@ -35,6 +35,7 @@ def table(files, text, name="boxes.csv"):
         "filename;label;xmin;ymin;xmax;ymax\na.png;cat;0.125;0.200;0.300;0.800",
         "\nimages/a.png,12.5,10,30,40,cat",
         "a.png,1.25E+01,10,30,40,cat,",
+        "filename,x1,y1,x2,y2,x3,y3,x4,y4,label\na.png,14,10,30,14,28,40,12.5,36,cat",
     ],
 )
 def test_every_form_gives_the_same_box(files, text):
@@ -129,3 +130,10 @@ def test_the_limit_holds_for_what_a_file_unpacks_to(files, monkeypatch):
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 5000)
     with pytest.raises(WhatwhereError, match="too large: the limit is 5,000 bytes"):
         files.read()
+
+
+def test_predictions_beside_labels_are_not_labels(files):
+    table(files, f"{HEADER}\na.png,cat,10,10,30,40")
+    files.images("images/b.png")
+    files.text("a-guess.csv", f"{HEADER},confidence\na.png,dog,1,1,9,9,0.9\nb.png,cat,1,1,9,9,0.1")
+    assert files.boxes() == {"images/a.png": CAT, "images/b.png": []}

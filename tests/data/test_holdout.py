@@ -96,3 +96,9 @@ def test_a_run_resumes_only_with_its_own_options(toys, tmp_path):
     for key, value in (("merge_labels", {"disc": "square"}), ("resplit", 0.4)):
         with pytest.raises(WhatwhereError, match=f"holds a run with {key}={options[key]!r}, not"):
             whatwhere.train(toys, tmp_path, steps=4, **options | {key: value})
+
+
+def test_roboflows_variants_of_a_photo_stay_on_one_side():
+    data = with_splits(Dataset(sample("d", f"{n // 3}_jpg.rf.{n:032x}", n * 7919 % 90, "train") for n in range(90)))
+    held, used = ({s.path.name.split("_")[0] for s in select(data, split)} for split in ("val", "train"))
+    assert (len(held), held & used) == (3, set())

@@ -76,7 +76,7 @@ def test_the_command_prints_json_and_writes_a_report_that_needs_nothing_else(
     command = ["whatwhere", "evaluate", str(photo_run), str(photo_folder), *options]
     for extra in ([], ["--json"]):
         monkeypatch.setattr(sys, "argv", command + extra)
-        with pytest.raises(SystemExit, match="^0$"):
+        with pytest.raises(SystemExit, match=r"^0$"):
             main()
         printed = capsys.readouterr().out
         assert "Are objects in their boxes?" in printed
@@ -168,3 +168,9 @@ def test_pck_tells_whether_parts_are_at_their_keypoints(obeys, tiny, photo_run, 
     assert figures["pck"]["real"] > 0.8
     assert 0 < figures["pck"]["points"] <= figures["images"] * len(PARTS)
     assert figures["findings"]["keypoints"]["passed"] is obeys
+
+
+def test_a_held_out_folder_alone_is_not_split_for_training(painter, photo_folder, tiny):
+    assert {sample.split for sample in as_trained(painter().header, photo_folder / "val")} == {"val"}
+    with pytest.raises(WhatwhereError, match="Give the whole data set"):
+        whatwhere.evaluate(painter(), photo_folder / "val", **tiny)

@@ -4,15 +4,15 @@ import io
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from whatwhere.evaluation.boxes import Found, Truth, iou
-from whatwhere.evaluation.detector.views import Example, view
+from whatwhere.evaluation.detector.views import Camera, Example
 from whatwhere.evaluation.features import covered, kid
 from whatwhere.evaluation.precision import Matches, mean_ap
-from whatwhere.evaluation.verdict import compare
+from whatwhere.evaluation.verdict import compare, interval
 
 seeds = st.integers(0, 10_000)
 
@@ -97,6 +97,16 @@ def test_equal_arms_seldom_show_an_effect():
     assert calls.count("no clear effect") >= 9
 
 
+@pytest.mark.parametrize(("seeds", "images"), [(1, 0.01), (1, 1), (0.01, 1)])
+def test_the_interval_holds_the_truth_95_times_in_100_whatever_varies_most(seeds, images):
+    rng, held = np.random.default_rng(0), []
+    for _ in range(1000):
+        ours, theirs = rng.normal(0, seeds, (2, 3)) + np.array([[rng.normal(0, images)], [0]])
+        low, high = interval(ours, theirs, rng.normal(ours.mean() - theirs.mean(), images, 500))
+        held.append(low < 0 < high)
+    assert 0.93 < np.mean(held) < 0.99
+
+
 def test_too_few_images_give_no_interval():
     result = verdict(np.random.default_rng(0), (0.05, 0.001), images=3)
     assert (result["interval"], result["verdict"]) == (None, "no clear effect")
@@ -124,11 +134,12 @@ def test_a_view_keeps_box_and_keypoint_on_their_object(seed, far):
     ImageDraw.Draw(image).rectangle((124, 34, 139, 49), "red")
     points = np.float32([[[132 / 200, 42 / 120, 1], [0, 0, 0]]])
     truth = Truth(np.float32([[0.6, 0.25, 0.9, 70 / 120]]), np.int64([0]), points)
-    pixels, seen, flip = view(Example(image, truth), (128, 96), far, [1, 0], np.random.default_rng(seed))
-    rows, columns = np.nonzero(pixels[:, :, 0] > pixels.max() / 2)
+    pixels, seen, angle = Camera((128, 96), far, [1, 0], 1).cut(Example(image, truth), np.random.default_rng(seed))
+    assume(len(seen.labels))  # At the distance that does not suit it, it is no object.
+    rows, columns = np.nonzero(pixels[:, :, 0] > pixels.max() / 2 + pixels.min() / 2)
     assert seen.corners[0] == pytest.approx([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=1.5)
     ((part,),) = np.nonzero(seen.points[0, :, 2])
     x, y, _ = seen.points[0, part]
-    assert pixels[int(y), int(x), 0] > 150 > 30 > pixels[int(y), int(x), 1]
+    assert int(pixels[int(y), int(x), 0]) - pixels[int(y), int(x), 1] > 80
     across, down = (x, y) > seen.corners[0].reshape(2, 2).mean(0)
-    assert (flip, part) == (across + 2 * down, across != down)
+    assert (*angle[:2], part) == (across, down, across != down)

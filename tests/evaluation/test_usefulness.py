@@ -27,7 +27,11 @@ def lessons(monkeypatch):
 
 def planned(monkeypatch, steps):
     """A plan follows the clock, so tests that count on its length set it."""
-    monkeypatch.setattr(Trial, "_plan", lambda *_: {"images": torch.tensor(32), "steps": torch.tensor(steps)})
+    monkeypatch.setattr(
+        Trial,
+        "_plan",
+        lambda *_: {"images": torch.tensor(32), "steps": torch.tensor(steps), "imbalance": torch.tensor(0)},
+    )
 
 
 def test_any_budget_finishes_all_arms_on_equal_terms(painter, photos, tiny, lessons, tmp_path):
@@ -69,7 +73,11 @@ def test_it_says_so_when_synthetic_data_hurts(painter, photos, tiny, monkeypatch
 def test_copy_paste_puts_real_objects_of_the_right_label_in_their_boxes(painter, photos):
     training = select(photos, "train")
     setup = Setup.of(training)
-    pasted = list(itertools.islice(copy_paste(painter(), training, setup.examples(training), setup.labels, 0, 0), 40))
+    stream = copy_paste(painter(), training, setup.examples(training), setup.labels, 0, 0, {"disc": 0.6, "square": 0.4})
+    pasted = list(itertools.islice(stream, 40))
+    assert np.mean([obj.label == "disc" for _, scene in pasted for obj in scene.objects]) == pytest.approx(
+        0.6, abs=0.03
+    )
     assert {obj.box for sample in training for obj in sample.scene.objects} <= {
         obj.box for _, scene in pasted for obj in scene.objects
     }

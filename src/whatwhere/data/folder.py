@@ -13,7 +13,7 @@ from whatwhere.data.limits import read_bytes
 from whatwhere.data.records import Record
 from whatwhere.data.splits import split_mentioned, split_named, split_of_folders
 from whatwhere.errors import WhatwhereError
-from whatwhere.files import RUN_RECORD
+from whatwhere.files import RUN_RECORD, SYNTH_RECORD
 
 Parts = tuple[str, ...]
 """A path below the root, as its names."""
@@ -123,6 +123,9 @@ class Folder:
                 entries = sorted(scan, key=lambda entry: entry.name)
         except OSError as error:
             self.problems.append(Problem("unreadable folder", self.path(parts), error.strerror or ""))
+            return
+        if parts and any(entry.name == SYNTH_RECORD for entry in entries):
+            self.problems.append(Problem("drawn set, left out", self.path(parts), "to use it, give it as DATA too"))
             return
         is_run = any(entry.name == RUN_RECORD for entry in entries)
         for entry in entries:

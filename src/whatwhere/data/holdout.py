@@ -17,6 +17,9 @@ MOST_HELD_OUT = 1000
 
 _COMMON_NAME = re.compile(r"\D*\d{0,8}\D*")  # Unrelated data sets each have a `0001`, an `IMG_1234` or a `frame_10`.
 
+_VARIANT = re.compile(r"(.+)\.rf\.[0-9a-f]{32}")  # Roboflow's augmented copies of a photo differ only in the hash.
+_MOST_VARIANTS = 10  # More files than that are different photos, which were uploaded under one name.
+
 Picture = list[int]
 """The places in a data set of the samples that show one picture."""
 
@@ -34,18 +37,20 @@ def _one_picture(stem: str, namesakes: list[Sample], telling: Callable[[str], bo
 
 
 def _pictures(data: Dataset, telling: Callable[[str], bool] = bool) -> list[Picture]:
-    """Group the copies of a file, and the files of different data sets that share a `telling` name.
+    """Group the copies and variants of a file, and the files of different data sets that share a `telling` name.
 
     The order is as good as random, but follows from the files' contents alone.
     """
-    by_stem = defaultdict(list)
+    by_stem, variants = defaultdict(list), defaultdict(list)
     for sample in data:
-        by_stem[fold(sample.path.stem)].append(sample)
+        by_stem[stem := fold(sample.path.stem)].append(sample)
+        if variant := _VARIANT.fullmatch(stem):
+            variants[sample.path.parent, variant[1]].append(sample)
     copies = {sample.file_digest: {sample.file_digest} for sample in data}
-    for stem, namesakes in by_stem.items():
-        if len(namesakes) > 1 and _one_picture(stem, namesakes, telling):
-            united = set[str]().union(*(copies[sample.file_digest] for sample in namesakes))
-            copies |= dict.fromkeys(united, united)
+    groups = [group for stem, group in by_stem.items() if len(group) > 1 and _one_picture(stem, group, telling)]
+    for group in groups + [group for group in variants.values() if len(group) <= _MOST_VARIANTS]:
+        united = set[str]().union(*(copies[sample.file_digest] for sample in group))
+        copies |= dict.fromkeys(united, united)
     pictures = defaultdict(list)
     for index, sample in enumerate(data):
         digests = sorted(copies[sample.file_digest])

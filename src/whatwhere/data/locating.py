@@ -25,11 +25,19 @@ class Entry:
     root: Path
 
 
+def _without_guesses(folder: Folder, records: list[Record]) -> list[Record]:
+    if not any(record.boxes and not record.guessed for record in records):
+        return records
+    sources = dict.fromkeys(record.source for record in records if record.guessed)
+    folder.problems += [Problem("predictions beside labels, left out", source) for source in sources]
+    return [record for record in records if not record.guessed]
+
+
 def locate(path: Path) -> tuple[Folder, dict[Path, Entry]]:
     """Read the annotations at an absolute path, and find their images, which come in order of their paths."""
     for root in _roots(path):
         folder = Folder(root, None if root == path else path)
-        records = [record for read in READERS for record in read(folder)]
+        records = _without_guesses(folder, [record for read in READERS for record in read(folder)])
         matches = [_match(folder, record) for record in records]
         if any(matches) or not (records or folder.problems):
             break

@@ -70,6 +70,8 @@ class Record:
     """Where the file names the image."""
     partial: bool = False
     """Whether the file repeats some labels of a fuller one, as COCO's keypoint files do."""
+    guessed: bool = False
+    """Whether the boxes have scores, as a detector's do. Such a file counts only where no other gives boxes."""
     attributes: AttributeGroups = ()
     """The groups that the file's labels are made of."""
     mirrored: tuple[tuple[str, str], ...] = ()

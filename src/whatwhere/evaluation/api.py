@@ -13,16 +13,17 @@ from whatwhere.errors import WhatwhereError
 from whatwhere.evaluation import report
 from whatwhere.evaluation.detector.model import Detector
 from whatwhere.evaluation.detector.network import BACKBONE
-from whatwhere.evaluation.detector.setup import BATCH, MOST_EXAMPLES, Setup
+from whatwhere.evaluation.detector.setup import BATCH, MOST_EXAMPLES, STEPS, Setup
 from whatwhere.evaluation.features import FEATURES, Features
 from whatwhere.evaluation.looks import looks
 from whatwhere.evaluation.obedience import obedience
 from whatwhere.evaluation.section import Section, Strip, some
 from whatwhere.evaluation.store import kept
 from whatwhere.evaluation.twins import Easel, Twin
-from whatwhere.evaluation.usefulness import Recipe, Trial
+from whatwhere.evaluation.usefulness import TOO_FEW, Recipe, Trial
+from whatwhere.evaluation.verdict import LEAST_IMAGES
 from whatwhere.models.model import Model, load
-from whatwhere.models.pairing import as_trained
+from whatwhere.models.pairing import as_trained, doubt
 from whatwhere.pictures import with_boxes
 from whatwhere.progress import Reporter
 from whatwhere.synthesis.stream import DEFAULT_BALANCE
@@ -48,7 +49,8 @@ def _held_out(data: Dataset, name: str | None) -> tuple[str, Dataset]:
     return split, Dataset(some(select(data, split), MOST_HELD_OUT), name=data.name)
 
 
-def _detector(training: Dataset, setup: Setup, steps: int, hardware: Hardware, reporter: Reporter) -> Detector:
+def trained_detector(training: Dataset, setup: Setup, steps: int, hardware: Hardware, reporter: Reporter) -> Detector:
+    """From the cache, if it is there."""
     detector = Detector(setup, hardware)
 
     def train() -> dict[str, Tensor]:
@@ -65,16 +67,10 @@ def _detector(training: Dataset, setup: Setup, steps: int, hardware: Hardware, r
 def _cautions(model: Model, training: Dataset, held_out: Dataset, backbone: str) -> list[str]:
     """What a reader has to know before trusting the figures."""
     cautions, header = [], model.header
-    seen, here = set(header.provenance.image_hashes), {sample.digest for sample in training}
     if len(held_out) < _FEW:
         cautions.append(f"With so few held-out photos ({len(held_out)}), every figure is rough.")
-    if not seen:
-        cautions.append("The model does not record its training images, so it may have seen the held-out ones.")
-    elif others := len(seen - here):
-        cautions.append(
-            f"{others:,} of the model's {len(seen):,} training images are not in this data. Copies of those cannot be "
-            "found, a resized one may be among the held-out photos, and a gain may come from them."
-        )
+    if note := doubt(header, training):
+        cautions.append(f"{note} Copies of them cannot be found, and a gain may come from them.")
     if unknown := sorted(held_out.labels.keys() - training.labels.keys()):
         cautions.append(
             f"Labels that no training photo has are left out: {', '.join(unknown[:10])}{', ...' * bool(unknown[10:])}."
@@ -133,6 +129,8 @@ def evaluate(
         raise WhatwhereError(f"To measure usefulness, the {split} split needs boxes with labels that train has too.")
     trial = None
     if usefulness:
+        if sum(bool(sample.scene.objects) for sample in held_out) < LEAST_IMAGES:
+            reporter.say(f"Note: this will give figures, but no verdict. {TOO_FEW}")
         trial = Trial(model, training, held_out, Setup.of(training, backbone, False), hardware, recipe, reporter)
 
     easel, seeing = Easel(model), Features(features, hardware)
@@ -140,8 +138,8 @@ def evaluate(
     found = _samples(twins) | Section({"ap50": {"real": None, "drawn": None}})
     if boxed:
         setup = Setup.of(training, backbone)
-        steps = detector_steps or setup.steps
-        detector = _detector(training, setup, steps, hardware, reporter)
+        steps = detector_steps or STEPS
+        detector = trained_detector(training, setup, steps, hardware, reporter)
         found |= obedience(detector, twins, "objects" in model.generator.inputs, bool(model.keypoints))
         found.protocols["detector"] = (
             f"A centre-point detector on {backbone}, trained for {steps:,} steps of {BATCH} on "

@@ -28,6 +28,10 @@ class Truth(NamedTuple):
         labels = np.array([numbers[str(obj.label)] for obj in objects], np.int64)
         return cls(corners, labels, point_array(objects, parts))
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
 
 class Found(NamedTuple):
     """What a detector found in one image, in fractions of it, the surest first."""

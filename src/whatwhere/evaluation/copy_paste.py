@@ -1,7 +1,7 @@
 """The rival that synthetic data has to beat: real objects, cut out and pasted onto real photos."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +11,13 @@ from whatwhere.data.dataset import Sample
 from whatwhere.evaluation.boxes import Floats, areas, shared
 from whatwhere.evaluation.detector.views import Example
 from whatwhere.models.model import Model
-from whatwhere.scene import Box, Scene
+from whatwhere.scene import Box, Scene, SceneObject
 from whatwhere.synthesis.visibility import seen_by_boxes
 
 _RIM = 0.12  # Of the box, on each side. The crop fades out over it, so the object itself stays whole.
 _CHOICES = 8  # A box takes one of so many crops that suit it best.
+_ROUNDS = 6  # The most layouts that one photo takes objects from.
+_SHORT = 0.02  # Labels whose shares are short by less than this in all are balanced well enough.
 
 
 class _Crops(NamedTuple):
@@ -64,6 +66,11 @@ def _paste(photo: Image.Image, box: Box, crops: _Crops, rng: np.random.Generator
     photo.paste(patch.convert(photo.mode), (int(first[0]), int(first[1])), mask)
 
 
+def _shortfalls(counts: Counter[str], shares: Mapping[str, float]) -> dict[str, float]:
+    """By how much each label is short of its share. The sum is the total variation between the two."""
+    return {label: max(share - counts[label] / max(counts.total(), 1), 0) for label, share in shares.items()}
+
+
 def copy_paste(
     model: Model,
     samples: Sequence[Sample],
@@ -71,16 +78,36 @@ def copy_paste(
     labels: Sequence[str],
     seed: int,
     balance: float,
+    shares: Mapping[str, float],
 ) -> Iterator[tuple[Image.Image, Scene]]:
-    """Endless photos with objects added where the model's layouts put them. `examples` are the `samples`, decoded."""
-    crops, rng = _gather(examples, labels), np.random.default_rng(seed)
+    """Endless photos with objects added where the model's layouts put them. `examples` are the `samples`, decoded.
+
+    Labels that are short of their `shares` are added first, so that the whole, with the photos' own, comes to those.
+    """
+    crops, rng, counts = _gather(examples, labels), np.random.default_rng(seed), Counter[str]()
+
+    def additions(own: Sequence[SceneObject], size: tuple[int, int]) -> list[SceneObject]:
+        added, offered = list[SceneObject](), list[SceneObject]()
+        tally = counts + Counter(str(obj.label) for obj in own)
+        for attempt in range(_ROUNDS):
+            wanted = 1 if attempt else balance
+            scene = model.invent(int(rng.integers(2**63)), balance=wanted, beside=[*own, *added], size=size)
+            for obj in (obj for obj in scene.objects if obj.label in crops):
+                offered.append(obj)
+                if _shortfalls(tally, shares).get(str(obj.label)):
+                    added.append(obj)
+                    tally[str(obj.label)] += 1
+            if added and sum(_shortfalls(tally, shares).values()) < _SHORT:
+                break
+        return sorted(added or offered[:1], key=lambda obj: obj.box[1] + obj.box[3] if obj.box else 0)
+
     while True:
         for number in rng.permutation(len(samples)):
             own, photo = samples[number].scene.objects, examples[number].image.copy()
-            invented = model.invent(int(rng.integers(2**63)), balance=balance, beside=own, size=photo.size)
-            added = [obj for obj in invented.objects if obj.label in crops]
+            added = additions(own, photo.size)
             seen = seen_by_boxes(added, own)
             for obj in (added[place] for place in seen.places):
                 assert obj.box is not None
                 _paste(photo, obj.box, crops[str(obj.label)], rng)
+            counts.update(str(obj.label) for obj in seen.objects)
             yield photo, Scene(objects=seen.objects)

@@ -9,7 +9,8 @@ from PIL import Image
 
 from whatwhere.data.keypoints import VISIBLE
 from whatwhere.evaluation.boxes import Found, Truth, areas, iou, shared
-from whatwhere.evaluation.detector.model import MOST_FOUND, Detector
+from whatwhere.evaluation.detector.finding import MOST_FOUND
+from whatwhere.evaluation.detector.model import Detector
 from whatwhere.evaluation.precision import Matches, mean_ap
 from whatwhere.evaluation.section import Finding, Section, Strip, figure, ratio, some
 from whatwhere.evaluation.twins import Twin
@@ -154,7 +155,9 @@ def obedience(detector: Detector, twins: Sequence[Twin], takes_objects: bool, ke
         "strays": {"real": real.strays, "drawn": drawn.strays},
         "labels": {names[n]: {"objects": counts[n]} | _side_by_side(real, drawn, n) for n in sorted(counts)},
     }
-    findings = _boxes(figures, len(twins), real.trusted) + ([_labels(figures, real, drawn, names)] if len(names) > 1 else [])
+    findings = _boxes(figures, len(twins), real.trusted) + (
+        [_labels(figures, real, drawn, names)] if len(names) > 1 else []
+    )
     protocol = (
         f"{len(twins):,} held-out photos with {len(real.labels):,} objects, and one picture drawn for each, with "
         f"{len(drawn.labels):,}. AP is COCO's, over the labels that occur, with up to {MOST_FOUND} detections an "

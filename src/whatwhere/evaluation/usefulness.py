@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -41,6 +42,11 @@ ARMS = {
 }
 _PAIRS = [("synthetic", "real"), ("copy_paste", "real"), ("synthetic", "copy_paste"), ("synthetic_only", "real")]
 _SEEDS = 3
+_SURVEYED = 300  # Layouts, from which the balance of labels is taken.
+TOO_FEW = (
+    f"It takes at least {LEAST_IMAGES} held-out photos with objects to tell. "
+    "Add some in a folder called val, or train with --resplit 0.3."
+)
 _LEAST_IMAGES, _MOST_IMAGES = 16, 2000  # Of each made kind.
 _MAKING_SHARE, _PROBE_SHARE, _SPARE_SHARE = 0.1, 0.005, 0.04  # Of the budget.
 _LEAST_STEPS, _SETTLED_STEPS = 2, 300
@@ -97,7 +103,7 @@ class Trial:
     def __post_init__(self) -> None:
         self._samples = some(self.training, MOST_EXAMPLES)
         self._made: dict[str, list[Example]] = {"synthetic": [], "copy_paste": []}
-        self._streams = {kind: self._stream(kind) for kind in self._made}
+        self._streams: dict[str, Labelled] = {}
         weights = {name: value.cpu().contiguous() for name, value in self.model.generator.state_dict().items()}
         model = hashlib.sha256(self.model.header.model_dump_json().encode() + safetensors.torch.save(weights))
         data = fingerprint(self.training), fingerprint(self.held_out)
@@ -111,14 +117,26 @@ class Trial:
     def _tests(self) -> list[Example]:
         return self.setup.examples(self.held_out)
 
+    @cached_property
+    def _shares(self) -> dict[str, float]:
+        """Of each label in the synthetic arm's images."""
+        (_, _, balance, onto, _), labels = self.recipe, list[str | None]()
+        for seed, sample in zip(range(_SURVEYED), itertools.cycle(some(self._samples, _SURVEYED))):
+            own, size = (sample.scene.objects, sample.size) if onto else (None, None)
+            added = self.model.invent(seed, balance=balance, beside=own, size=size).objects
+            labels += [obj.label for obj in (*(own or ()), *added) if obj.label in self.setup.labels]
+        return {str(label): count / len(labels) for label, count in Counter(labels).items()}
+
     def _stream(self, kind: str) -> Labelled:
         model, (_, _, balance, onto, seed) = self.model, self.recipe
         if kind == "copy_paste":
-            return copy_paste(model, self._samples, self._real, self.setup.labels, seed, balance)
+            return copy_paste(model, self._samples, self._real, self.setup.labels, seed, balance, self._shares)
         return synthesize(model, _MOST_IMAGES, seed=seed, balance=balance, onto=self._samples if onto else None)
 
     def _pool(self, kind: str, count: int) -> list[Example]:
         made = self._made[kind]
+        if not made:
+            self._streams[kind] = self._stream(kind)
         made += itertools.starmap(self.setup.example, itertools.islice(self._streams[kind], max(count - len(made), 0)))
         return made
 
@@ -141,7 +159,10 @@ class Trial:
         finding = (time.monotonic() - ticks[-1]) * len(self._tests) / len(tests)
         each = ((1 - _SPARE_SHARE) * budget - (time.monotonic() - began)) / (len(ARMS) * _SEEDS) - building - finding
         steps = max(int(each / np.diff(ticks).mean()), _LEAST_STEPS)
-        return {"images": torch.tensor(count), "steps": torch.tensor(steps)}
+        labels = (np.concatenate([example.truth.labels for example in pool]) for pool in self._made.values())
+        ours, theirs = (np.bincount(found, minlength=len(self.setup.labels)) / max(len(found), 1) for found in labels)
+        plan = {"images": count, "steps": steps, "imbalance": np.abs(ours - theirs).sum() / 2}
+        return {name: torch.tensor(value) for name, value in plan.items()}
 
     def _train(self, arm: str, seed: int, count: int, steps: int, done: Callable[[float], object]) -> dict[str, Tensor]:
         made = {"real": 0, "synthetic_only": BATCH}.get(arm, self.recipe.made)
@@ -172,7 +193,7 @@ class Trial:
             Strip(title, [with_boxes(*pair, 1) for pair in self._shown(kind)])
             for kind, title in (("synthetic", "Synthetic"), ("copy_paste", "Copy-paste"))
         ]
-        protocol = self._protocol(count, steps)
+        protocol = self._protocol(count, steps, float(plan["imbalance"]))
         return Section({"usefulness": figures}, [_finding(figures)], {"usefulness": protocol}, {"usefulness": strips})
 
     def _shown(self, kind: str) -> Labelled:
@@ -180,17 +201,18 @@ class Trial:
             image.thumbnail((256, 256))
             yield image, scene
 
-    def _protocol(self, count: int, steps: int) -> str:
+    def _protocol(self, count: int, steps: int, imbalance: float) -> str:
         recipe, objects = self.recipe, sum(len(example.truth.labels) for example in self._tests)
         return (
             f"The same detector for {steps:,} steps of {BATCH} images in each arm, with {_SEEDS} seeds. There are "
             f"{len(self._samples):,} real training photos, and {count:,} made images of each kind, which fill "
             f"{recipe.made} places of every mixed batch. Synthetic images are "
             f"{'objects drawn onto training photos' if recipe.onto else 'whole drawn scenes'}. Copy-paste puts "
-            f"feathered training crops on training photos. Both use the model's layouts, at a balance of "
-            f"{recipe.balance:g}. AP is on {len(self.held_out):,} real held-out photos with {objects:,} objects. "
-            f"Intervals are 95%, from {RESAMPLES:,} paired resamples of those photos and of the seeds. They take the "
-            "photos to be independent, and leave out how the generator varies from run to run."
+            f"feathered training crops on training photos. Both use the model's layouts, and their shares of the "
+            f"labels differ by {imbalance:.0%} in all (balance {recipe.balance:g}). AP is on {len(self.held_out):,} "
+            f"real held-out photos with {objects:,} objects. Intervals are 95%: from {RESAMPLES:,} paired resamples of "
+            "those photos, widened by the spread between seeds. They take the photos to be independent, and leave "
+            "out how the generator varies from run to run."
         )
 
 
@@ -203,8 +225,7 @@ def _finding(figures: dict[str, Any]) -> Finding:
     question = "Does synthetic data help a detector?"
     synthetic, _, rivalry, _ = (comparison["ap"] for comparison in figures["comparisons"])
     if synthetic["interval"] is None:
-        text = f"No clear effect: it takes at least {LEAST_IMAGES} held-out photos with objects to tell."
-        return Finding("usefulness", question, None, text)
+        return Finding("usefulness", question, None, f"No verdict. {TOO_FEW}")
     opening, passed = {HELPS: ("Synthetic data helps", True), HURTS: ("Synthetic data hurts", False)}.get(
         synthetic["verdict"], ("No clear effect", None)
     )

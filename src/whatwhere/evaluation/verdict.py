@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from whatwhere.evaluation.precision import Doubles, Matches, mean_ap
 from whatwhere.evaluation.section import figure
@@ -16,20 +17,27 @@ _AT_ONCE = 50
 
 
 def _resampled(arms: Mapping[str, Sequence[Matches]]) -> dict[str, Doubles]:
-    """For each arm, (AP50, AP) x resamples. All arms get the same resample of the images, and of the seeds."""
-    first, rng = next(iter(arms.values())), np.random.default_rng(0)
-    images, seeds = (
-        rng.multinomial(count, np.full(count, 1 / count), RESAMPLES) for count in (len(first[0].counts), len(first))
-    )
-    usable = (images @ first[0].counts).any(1)
-
-    def scores(matches: Matches) -> Doubles:
-        return np.hstack([mean_ap(matches.by_label(part)) for part in np.split(images, RESAMPLES // _AT_ONCE)])
-
+    """For each arm, (AP50, AP) x resamples, as the mean of its seeds. All get the same resamples of the images."""
+    counts = next(iter(arms.values()))[0].counts
+    images = np.random.default_rng(0).multinomial(len(counts), np.full(len(counts), 1 / len(counts)), RESAMPLES)
+    parts = np.array_split(images[(images @ counts).any(1)], RESAMPLES // _AT_ONCE)
     return {
-        name: (np.stack([scores(matches) for matches in runs], axis=2) * seeds).mean(2)[:, usable]
+        name: np.mean([np.hstack([mean_ap(matches.by_label(part)) for part in parts]) for matches in runs], axis=0)
         for name, runs in arms.items()
     }
+
+
+def interval(ours: Doubles, theirs: Doubles, resampled: Doubles) -> tuple[float, float]:
+    """The 95% interval of the difference between two arms, given each one's seeds and its bootstrap over the images.
+
+    Three seeds are too few to resample, so the bootstrap's interval is widened by Welch's for the seeds: on each side,
+    the two reaches add as squares.
+    """
+    gain, variances = ours.mean() - theirs.mean(), np.array([ours.var(ddof=1), theirs.var(ddof=1)]) / len(ours) + 1e-20
+    freedom = (len(ours) - 1) * variances.sum() ** 2 / (variances**2).sum()
+    by_seeds = stdtrit(freedom, 0.975) * np.sqrt(variances.sum())
+    below, above = np.hypot(np.quantile(resampled, [0.025, 0.975]) - gain, by_seeds)
+    return gain - below, gain + above
 
 
 def compare(arms: Mapping[str, Sequence[Matches]], pairs: Sequence[tuple[str, str]]) -> dict[str, Any]:
@@ -42,7 +50,7 @@ def compare(arms: Mapping[str, Sequence[Matches]], pairs: Sequence[tuple[str, st
         gain = {"gain": figure(seeds[arm][row].mean() - seeds[rival][row].mean())}
         if not enough:
             return gain | {"interval": None, "verdict": UNCLEAR}
-        low, high = np.quantile(resampled[arm][row] - resampled[rival][row], [0.025, 0.975])
+        low, high = interval(seeds[arm][row], seeds[rival][row], resampled[arm][row] - resampled[rival][row])
         verdict = HELPS if low > 0 else HURTS if high < 0 else UNCLEAR
         return gain | {"interval": [figure(low), figure(high)], "verdict": verdict}
 

@@ -8,6 +8,7 @@ from whatwhere.data.reading import Data, as_dataset
 from whatwhere.data.relabelling import merge_labels
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
+from whatwhere.files import REAL, SYNTH_RECORD
 from whatwhere.models.family import Generator
 from whatwhere.models.header import Header
 from whatwhere.models.presets import configure
@@ -25,21 +26,44 @@ def _renamed(data: Dataset, header: Header) -> Dataset:
     return data
 
 
+def _real(data: Dataset) -> Dataset:
+    """Without the images that `synth` drew, unless there are no others."""
+    drawn = {root for root in {sample.root for sample in data} if root and (root / SYNTH_RECORD).is_file()}
+    real = [sample for sample in data if sample.root not in drawn or sample.path.name.startswith(REAL)]
+    return Dataset(real, data.problems, data.name) if real else data
+
+
+def _seen(header: Header) -> set[str]:
+    return {digest.partition("@")[0] for digest in header.provenance.image_hashes}
+
+
+def doubt(header: Header, data: Dataset) -> str:
+    """A sentence on why the held-out images of `data` may not be new to the model, if there is a reason."""
+    if not (seen := _seen(header)):
+        return "The model does not record its training images, so it may have seen the held-out ones."
+    if missing := len(seen - {sample.file_digest for sample in data}):
+        return (
+            f"{missing:,} of the model's {len(seen):,} training images are not in {data.name}. If they are there "
+            "resized or saved again, they may be among the held-out ones."
+        )
+    return ""
+
+
 def as_trained(header: Header, given: Data) -> Dataset:
     """`given` with the model's labels, and with a split for each sample, as `train` chose them.
 
     No image that the model was trained on is held out, whichever split the files put it in.
     """
-    data, facts = as_dataset(given), header.provenance
-    seen = {digest.partition("@")[0] for digest in facts.image_hashes}
+    data, seen = _real(as_dataset(given)), _seen(header)
 
     def was_seen(sample: Sample) -> bool:
         return sample.file_digest in seen
 
-    if facts.resplit is not None and any(map(was_seen, data)):
+    known = any(map(was_seen, data))
+    if known and header.provenance.resplit is not None:
         # The files' own splits were pooled, so all that the model did not see is what it held out.
         data = Dataset((replace(sample, split="val") for sample in data), data.problems, data.name)
-    else:
+    elif known or {sample.split for sample in data} not in ({"val"}, {"test"}):  # A held-out folder stays held out.
         data = holdout.with_splits(data)
     samples = (replace(sample, split="train") if was_seen(sample) else sample for sample in data)
     data = _renamed(Dataset(samples, data.problems, data.name), header)

@@ -19,10 +19,10 @@ from whatwhere.data.writers.saving import ImageFormat, Item
 from whatwhere.data.writers.voc import write_voc
 from whatwhere.data.writers.yolo import write_yolo
 from whatwhere.errors import WhatwhereError
-from whatwhere.files import new_folder
+from whatwhere.files import SYNTH_RECORD, new_folder
 from whatwhere.models.model import Model, load
 from whatwhere.models.onto import require_layers
-from whatwhere.models.pairing import as_trained
+from whatwhere.models.pairing import as_trained, doubt
 from whatwhere.progress import Reporter
 from whatwhere.scene import suggest
 from whatwhere.synthesis.classes import numbered
@@ -31,9 +31,6 @@ from whatwhere.synthesis.plan import DEFAULT_BALANCE, Plan
 from whatwhere.synthesis.stream import Pair, checked, drawn
 
 Format = Literal["coco", "yolo", "voc"]
-
-RECORD = "synth.json"
-"""The file that says how a set was made."""
 
 _WRITERS: dict[str, Callable[..., None]] = {"coco": write_coco, "yolo": write_yolo, "voc": write_voc}
 
@@ -85,6 +82,8 @@ def synth(
         photos = Dataset(()) if onto is None else real if onto == with_data else as_trained(model.header, onto)
         additions = None if onto is None else Additions(plan, _for_training(photos, real))
         real = _validated(real, summary)
+        if select(real, "val") and (note := doubt(model.header, real)):
+            summary.notes.append(note)
         summary.real = dict(Counter(str(sample.split) for sample in real))
         pairs = itertools.islice(drawn(plan) if additions is None else additions, count)
         items: Iterator[Item] = itertools.chain(_counted(pairs, summary, reporter), real)
@@ -92,7 +91,7 @@ def synth(
         summary.notes += _notes(additions, count) if additions else []
         facts = model.header.provenance.model_dump(include={"data", "steps", "credit", "terms"})
         record = asdict(summary) | {"format": format, "model": {"preset": model.header.preset} | facts}
-        (folder / RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
+        (folder / SYNTH_RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
     for note in summary.notes:
         reporter.say(f"Note: {note}")
     return summary

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from whatwhere.data.folder import Folder, fold, malformed, parts_of, stem_of
 from whatwhere.data.formats.tables import Table
 
-Form = Literal["corners", "corner and size", "centre and size"]
+Form = Literal["corners", "corner and size", "centre and size", "four corners"]
 
 # Titles are compared without case, spaces and punctuation. In each list, the earlier one counts.
 _LEFT = "xmin", "x0", "x1", "minx", "left", "xtl", "xleft", "topleftx", "upperleftcornerx"
@@ -19,6 +19,7 @@ _BOTTOM = "ymax", "y2", "y1", "maxy", "bottom", "ybr", "ybottom", "bottomrighty"
 _CENTRE = "{}center", "{}centre", "center{}", "centre{}", "c{}", "{}c"
 _WIDTH, _HEIGHT = ("w", "width"), ("h", "height")
 _FORMS: dict[Form, tuple[Sequence[str], ...]] = {
+    "four corners": tuple([f"{axis}{corner}"] for corner in "1234" for axis in "xy"),
     "corners": (_LEFT, _TOP, _RIGHT, _BOTTOM),
     "centre and size": (*([name.format(axis) for name in _CENTRE] for axis in "xy"), _WIDTH, _HEIGHT),
     "corner and size": ((*_LEFT, "x"), (*_TOP, "y"), _WIDTH, _HEIGHT),
@@ -43,6 +44,8 @@ class Columns(NamedTuple):
     """Of the image's width and height."""
     split: int | None = None
     crowd: int | None = None
+    scored: bool = False
+    """Whether a column of confidences holds one below 1. Open Images gives its labels a 1."""
 
 
 def _keys(titles: Sequence[str]) -> list[str]:
@@ -55,7 +58,7 @@ def _box(keys: list[str]) -> tuple[Form, list[int]] | None:
         for names in sides:
             found = (keys.index(key) for prefix in _BOX_PREFIXES for name in names if (key := prefix + name) in keys)
             places += [place for place in found if place not in places][:1]
-        if len(places) == 4:
+        if len(places) == len(sides):
             return form, places
     return None
 
@@ -102,7 +105,7 @@ def titled_columns(folder: Folder, path: Path, table: Table) -> Columns:
 
     sides = [take(f"image{side} img{side} image{side[0]} img{side[0]} {side}") for side in ("width", "height")]
     split, crowd, image = take("split set subset partition"), take("isgroupof iscrowd"), take(_IMAGE)
-    label = take(_LABEL)
+    label, score = take(_LABEL), take("confidence score conf probability")
     if image is None:
         image = take(" ".join(key for key, place in free.items() if any(map(is_image, values(place)))))
     if image is None:
@@ -116,5 +119,6 @@ def titled_columns(folder: Folder, path: Path, table: Table) -> Columns:
                 options = " or ".join(repr(titles[place]) for place in sorted(texts.values()))
                 raise malformed(path, f"could have its labels in {options} (give one the title 'label')", line)
             (label,) = texts.values()
+    scored = score is not None and any(table.number(value) < 1 for value in values(score))
     size = [side for side in sides if side is not None]
-    return Columns(image, *found, label, size if len(size) == 2 else (), split, crowd)
+    return Columns(image, *found, label, size if len(size) == 2 else (), split, crowd, scored)

@@ -10,7 +10,7 @@ from whatwhere.data.dataset import Problem
 from whatwhere.data.folder import Folder, fold, parts_of
 from whatwhere.data.formats.box_columns import Columns, bare_columns, is_bare_row, is_header, titled_columns
 from whatwhere.data.formats.tables import Table, read_table, table_files
-from whatwhere.data.records import UNNAMED, RawBox, Record
+from whatwhere.data.records import UNNAMED, RawBox, Record, corners_around
 from whatwhere.data.splits import split_mentioned, strictest
 
 _MACHINE_ID = re.compile(r"/[mg]/\w+")
@@ -35,7 +35,7 @@ def _records(folder: Folder, path: Path) -> list[Record]:
     first = next((box.label for record in records for box in record.boxes or ()), "")
     names = _class_descriptions(folder) if _MACHINE_ID.fullmatch(first) else {}
     for record in records:
-        record.fractions = fractions
+        record.fractions, record.guessed = fractions, columns.scored
         if fractions and (strays := [box for box in record.boxes or () if in_pixel_range(box.corners)]):
             folder.problems += [Problem("box in pixels among fractions", path, box.label, box.line) for box in strays]
             record.boxes = [box for box in record.boxes or () if not in_pixel_range(box.corners)]
@@ -52,8 +52,8 @@ def _is_no_title(cells: list[str]) -> bool:
 def _by_image(path: Path, table: Table, columns: Columns, problems: list[Problem]) -> list[Record]:
     records: dict[tuple[str, str], Record] = {}
     boxes: dict[tuple[str, str], list[RawBox]] = {}
-    last = max(place or 0 for place in (columns.image, *columns.box, *columns.size, *columns[-2:], columns.label))
-    number, (left, top, right, bottom) = table.number, columns.box
+    last = max(place or 0 for place in (columns.image, *columns.box, *columns.size, *columns[-3:-1], columns.label))
+    number, (left, top, right, bottom, *_) = table.number, columns.box
     for line, cells in table.rows:
         if len(cells) <= last:
             cells = cells + [""] * (last + 1 - len(cells))
@@ -76,7 +76,9 @@ def _by_image(path: Path, table: Table, columns: Columns, problems: list[Problem
             continue
         if columns.form == "centre and size":
             x, y = x - a / 2, y - b / 2
-        boxes[key].append(RawBox(label, (x, y, a, b) if columns.form == "corners" else (x, y, x + a, y + b), line))
+        elif columns.form == "four corners":
+            x, y, a, b = corners_around([number(cells[place]) for place in columns.box])
+        boxes[key].append(RawBox(label, (x, y, a, b) if "corners" in columns.form else (x, y, x + a, y + b), line))
     return _joined(list(records.values()))
 
 

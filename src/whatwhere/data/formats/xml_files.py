@@ -30,7 +30,7 @@ def _records(folder: Folder, path: Path) -> Iterator[Record]:
 
 def _parse(path: Path) -> tuple[Element, dict[Element, int]]:
     """The document, and the line on which each element starts."""
-    lines, builder = {}, TreeBuilder()
+    lines, builder = dict[Element, int](), TreeBuilder()
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         lines[builder.start(tag.rpartition("}")[2], attributes)] = parser.CurrentLineNumber

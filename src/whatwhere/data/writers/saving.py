@@ -19,7 +19,7 @@ from whatwhere.data.dataset import Sample, Split
 from whatwhere.data.folder import fold
 from whatwhere.data.images import image_bytes
 from whatwhere.errors import WhatwhereError
-from whatwhere.files import new_folder, png_text
+from whatwhere.files import REAL, new_folder, png_text
 from whatwhere.scene import Box, Point, Scene, suggest
 
 Item = tuple[Image.Image, Scene] | Sample
@@ -28,8 +28,6 @@ Labels = Sequence[str] | Mapping[int, str]
 """In order, or by their numbers."""
 ImageFormat = Literal["png", "jpg"]
 
-REAL = "real_"
-"""The start of a sample's file name. Other images are numbered."""
 
 _SUFFIXES = {"PNG": "png", "JPEG": "jpg", "MPO": "jpg"}
 _LONGEST_STEM = 60  # In characters, each of up to four bytes.

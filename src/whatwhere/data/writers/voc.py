@@ -1,7 +1,7 @@
 """Writing Pascal VOC."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import get_args
 from xml.sax.saxutils import escape
@@ -26,7 +26,7 @@ def write_voc(
         for split in saved.splits:
             saved.write(f"ImageSets/Main/{split}.txt", (row.stem for row in saved.rows(split)))
             for row in saved.rows(split):
-                saved.write(f"Annotations/{row.stem}.xml", _document(row, description))
+                saved.write(f"Annotations/{row.stem}.xml", _document(row, description, saved.parts))
                 saved.write_captions("captions", row)
 
 
@@ -36,7 +36,7 @@ def _text(text: str) -> str:
     return escape(text, {"\r": "&#13;"})
 
 
-def _document(row: Row, description: str) -> Iterator[str]:
+def _document(row: Row, description: str, parts: Mapping[str, Iterable[str]]) -> Iterator[str]:
     yield "<annotation>"
     yield f"  <folder>{_HOME}</folder>"
     yield f"  <filename>{row.name}</filename>"
@@ -44,7 +44,7 @@ def _document(row: Row, description: str) -> Iterator[str]:
     yield f"  <size><width>{row.size[0]}</width><height>{row.size[1]}</height><depth>{row.depth}</depth></size>"
     yield "  <segmented>0</segmented>"
     for obj in row.objects:
-        yield from _object(obj, *row.size)
+        yield from _object(obj, parts[obj.label], *row.size)
     yield "</annotation>"
 
 
@@ -54,14 +54,15 @@ def _ends(start: float, length: float, side: int) -> tuple[int, int]:
     return first, min(max(round((start + length) * side), first + 1), side)
 
 
-def _object(obj: Labelled, width: int, height: int) -> Iterator[str]:
+def _object(obj: Labelled, parts: Iterable[str], width: int, height: int) -> Iterator[str]:
     (left, right), (top, bottom) = _ends(*obj.box[0::2], width), _ends(*obj.box[1::2], height)
     truncated = int(left == 1 or top == 1 or right == width or bottom == height)
     yield "  <object>"
     yield f"    <name>{_text(obj.label)}</name>"
     yield f"    <pose>Unspecified</pose><truncated>{truncated}</truncated><difficult>0</difficult>"
     yield f"    <bndbox><xmin>{left}</xmin><ymin>{top}</ymin><xmax>{right}</xmax><ymax>{bottom}</ymax></bndbox>"
-    for name, point in obj.keypoints.items():
+    for name in parts if obj.keypoints else ():
+        point = obj.keypoints.get(name)
         place = f"<x>{point[0] * width:.3f}</x><y>{point[1] * height:.3f}</y>" if point else ""
         yield f"    <keypoint><part_name>{_text(name)}</part_name>{place}</keypoint>"
     for caption in [obj.caption] if isinstance(obj.caption, str) else obj.caption or ():

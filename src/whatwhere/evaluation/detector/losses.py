@@ -15,12 +15,11 @@ from torch.nn import functional as F
 from whatwhere.data.keypoints import VISIBLE
 from whatwhere.evaluation.boxes import Truth, areas
 from whatwhere.evaluation.detector.network import STRIDE, Cells, Network
-from whatwhere.evaluation.detector.views import View
 
-_SPREAD = 0.15  # The standard deviation of an object's bump, as a share of its box.
+_SPREAD = 0.2  # The standard deviation of an object's bump, as a share of its box.
 _LEAST_SPREAD = 0.5 * STRIDE
 _FOOT = 0.1  # Where the bump is lower, a cell is background.
-_BOX_WEIGHT = 2.5
+_BOX_WEIGHT, _LABEL_WEIGHT = 2.5, 2
 
 
 class Targets(NamedTuple):
@@ -83,9 +82,7 @@ def within(corners: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]:
 def _part_loss(logits: Tensor, truths: Sequence[Truth]) -> Tensor:
     """Each visible part's map, as a distribution over its object's box, against a bump at the part."""
     images = torch.from_numpy(np.repeat(np.arange(len(truths)), [len(truth.labels) for truth in truths]))
-    corners, _, points = (
-        torch.from_numpy(np.concatenate(part)).to(logits.device) for part in zip(*truths, strict=True)
-    )
+    corners, _, points = (torch.from_numpy(part).to(logits.device) for part in Truth.joined(truths))
     owner, part = (points[:, :, 2] == VISIBLE).nonzero(as_tuple=True)
     grid, allowed = within(corners, *logits.shape[1:3])
     maps = logits.flatten(1, 2)[images.to(owner)[owner], :, part] + allowed[owner].clamp(min=-1e4)
@@ -93,18 +90,18 @@ def _part_loss(logits: Tensor, truths: Sequence[Truth]) -> Tensor:
     return F.cross_entropy(maps, wanted, reduction="sum") / max(len(owner), 1)
 
 
-def loss(network: Network, cells: Cells, views: Sequence[View]) -> Tensor:
-    truths = [view.truth for view in views]
+def loss(network: Network, cells: Cells, truths: Sequence[Truth]) -> Tensor:
+    """`truths` are in pixels."""
     wanted, weights = torch.zeros_like(cells.quality), torch.ones_like(cells.quality)
     objects, total = max(sum(len(truth.labels) for truth in truths), 1), wanted.new_zeros(())
     mass = total + 1
     if found := _targets(truths, *wanted.shape[1:]):
         targets = Targets(*(torch.from_numpy(column).to(wanted.device) for column in found))
         places = targets.places.unbind(1)
-        corners, logits = network.read(cells, *places, places[0].new_tensor([view.flip for view in views])[places[0]])
+        corners, logits = network.read(cells, *places)
         fit, general = _fits(corners, targets.corners)
         naming = F.cross_entropy(logits, targets.labels, reduction="none")
-        total = (_BOX_WEIGHT * (1 - general) + naming) @ targets.shares / objects
+        total = (_BOX_WEIGHT * (1 - general) + _LABEL_WEIGHT * naming) @ targets.shares / objects
         wanted[places] = targets.heights * (0.3 + 0.7 * fit.detach())
         # A large object has a hundred times the cells of a small one, and must not count a hundred times.
         weights[places] = (4 * targets.shares / targets.heights).sqrt().clamp(max=2)

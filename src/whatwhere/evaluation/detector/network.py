@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from whatwhere.evaluation.detector.views import Angle
 from whatwhere.text.folding import folded
 from whatwhere.text.vision import pretrained
 
@@ -16,15 +17,20 @@ COARSEST = 32
 """The sides of an input are multiples of this."""
 _WIDTHS = (48, 96, 128, 128)  # Of the pyramid, from fine to coarse.
 _PRIOR = -4.0
-_FLIP_GAIN = 10
+_ANGLE_GAIN = 10  # So that they are learned as fast as a layer with many inputs.
 
 
-def _mixer(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True))
+def _mixer(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True))
 
 
 def _side(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Conv2d(inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs))
+
+
+def _kept(maps: Tensor, dropout: float, rng: torch.Generator) -> Tensor:
+    """A mask over channels, from a generator of the detector's own."""
+    return ((torch.rand(*maps.shape[:2], 1, 1, generator=rng) >= dropout) / (1 - dropout)).to(maps)
 
 
 class Cells(NamedTuple):
@@ -37,6 +43,7 @@ class Cells(NamedTuple):
     """At half the resolution."""
     parts: Tensor
     """For each keypoint, a logit that it lies here."""
+    angles: Tensor
 
 
 class Network(nn.Module):
@@ -45,41 +52,45 @@ class Network(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, labels: int, parts: int, backbone: str = BACKBONE) -> None:
+    def __init__(self, labels: int, parts: int, backbone: str, dropout: float) -> None:
         super().__init__()
         trunk: Any = pretrained(backbone)
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(trunk.pretrained_cfg[name])[:, None, None], persistent=False)
         stem = nn.Sequential(trunk.conv1, trunk.bn1, trunk.maxpool, trunk.act1, trunk.layer1).requires_grad_(False)
         self.stem = folded(stem, torch.linspace(-1, 1, 3 * 32 * 32).view(1, 3, 32, 32)).requires_grad_(False)
-        self.stages = nn.ModuleList([trunk.layer2, trunk.layer3, trunk.layer4[:1]])
-        channels = [info["num_chs"] for info in trunk.feature_info[1:]]
+        channels = [*(info["num_chs"] for info in trunk.feature_info[1:4]), _WIDTHS[-1]]
+        self.stages = nn.ModuleList([trunk.layer2, trunk.layer3, _mixer(channels[2], channels[3], stride=2)])
+        self.dropout = dropout
         self.sides = nn.ModuleList(map(_side, channels, _WIDTHS))
         self.mixers = nn.ModuleList(map(_mixer, _WIDTHS, _WIDTHS))
         self.downs = nn.ModuleList(map(_side, _WIDTHS[1:], _WIDTHS))
-        self.quality = nn.Conv2d(_WIDTHS[0], 1 + parts, 3, padding=1)
+        self.quality = nn.Conv2d(_WIDTHS[0], 2 + parts, 3, padding=1)
         nn.init.constant_(self.quality.get_parameter("bias"), _PRIOR)
         self.hidden, self.reader = nn.Linear(_WIDTHS[0] + _WIDTHS[1], 256), nn.Linear(256, 4 + labels)
-        self.flips = nn.Parameter(torch.zeros(4, 256))
-        """It is told how a view was flipped, so it can learn from flips and still tell a 6 from a 9."""
+        self.angles = nn.Parameter(torch.zeros(len(Angle._fields), 256))
 
-    def forward(self, pixels: Tensor) -> Cells:
-        """`pixels` is images x rows x columns x 3, in bytes."""
+    def forward(self, pixels: Tensor, angles: Tensor, rng: torch.Generator) -> Cells:
+        """`pixels` is images x rows x columns x 3, in bytes, and `angles` has an `Angle` for each."""
         maps = [self.stem((pixels.permute(0, 3, 1, 2) - self.mean) / self.std)]
         for stage in self.stages:
             maps.append(stage(maps[-1]))
+        if self.training and self.dropout:
+            maps = [part * _kept(part, self.dropout, rng) for part in maps]
         merged = [self.mixers[-1](self.sides[-1](maps[-1]))]
         for level in (2, 1, 0):
             coarser = F.interpolate(self.downs[level](merged[-1]), scale_factor=2)
             merged.append(self.mixers[level](self.sides[level](maps[level]) + coarser))
         logits, fine, middle = (part.permute(0, 2, 3, 1) for part in (self.quality(merged[-1]), *merged[:-3:-1]))
-        return Cells(logits[..., 0].float(), fine, middle, logits[..., 1:].float())
+        quality = logits[..., 1].where(angles[:, -1, None, None], logits[..., 0])
+        return Cells(quality.float(), fine, middle, logits[..., 2:].float(), angles.float())
 
-    def read(self, cells: Cells, image: Tensor, row: Tensor, column: Tensor, flip: Tensor | int = 0) -> tuple[Tensor, Tensor]:
+    def read(self, cells: Cells, image: Tensor, row: Tensor, column: Tensor) -> tuple[Tensor, Tensor]:
         """The corners, in pixels, and the label logits that these cells give."""
         features = torch.cat([cells.fine[image, row, column], cells.middle[image, row // 2, column // 2]], dim=1)
         with torch.autocast(features.device.type, enabled=False):
-            read = self.reader((self.hidden(features.float()) + _FLIP_GAIN * self.flips[flip]).relu())
-        reach = 4 * STRIDE * read[:, :4].clamp(max=5).exp()
-        centre = STRIDE * (torch.stack([column, row], dim=1) + 0.5)
-        return torch.cat([centre - reach[:, :2], centre + reach[:, 2:]], dim=1), read[:, 4:]
+            read = self.reader((self.hidden(features.float()) + _ANGLE_GAIN * cells.angles[image] @ self.angles).relu())
+        reach = 2 * STRIDE * read[:, 2:4].clamp(max=5).exp()
+        # A box that is thinner than a cell need not hold the cell's centre.
+        centre = STRIDE * (torch.stack([column, row], dim=1) + 0.5) + read[:, :2] * (reach.detach() / 2 + STRIDE / 2)
+        return torch.cat([centre - reach, centre + reach], dim=1), read[:, 4:]

@@ -13,17 +13,18 @@ from whatwhere.data.images import load_image
 from whatwhere.data.spec import DataSpec
 from whatwhere.evaluation.boxes import Truth
 from whatwhere.evaluation.detector.network import BACKBONE, COARSEST
-from whatwhere.evaluation.detector.views import BORDER, LARGE, Example, scaled
+from whatwhere.evaluation.detector.views import BORDER, Example, needs_two_looks, scaled
 from whatwhere.scene import Scene
 
-BATCH = 8
+STEPS, BATCH = 1200, 8
+"""A full training, which is the same on every machine."""
 MOST_EXAMPLES = 4000
 """Of the real training images, which are held in memory."""
-_SMALL = 14  # Pixels across that nine objects in ten should have.
+_SMALL = 12  # Pixels across that all but one object in twenty should have.
+_FEW, _PLENTY = 300, 2000  # Objects.
 _LEAST_SIDE, _MOST_SIDE = 112, 512
+_FAR_SIDE = 88
 _MOST_CANVAS = 128
-_PIXELS = 160_000_000  # Seen in a whole training.
-_MOST_STEPS = 1200
 
 
 class Setup(BaseModel, frozen=True):
@@ -37,6 +38,8 @@ class Setup(BaseModel, frozen=True):
     """Below 1 where it takes a second look at this scale, for objects that are too large for a view."""
     canvas: tuple[int, int]
     """The width and height of a training view."""
+    scarcity: float
+    """1 for so few objects that they would be learned by heart, and 0 for plenty."""
     backbone: str = BACKBONE
 
     @classmethod
@@ -45,8 +48,11 @@ class Setup(BaseModel, frozen=True):
         pairs = zip(training, shapes, strict=True)
         extents = np.array([shape * obj.box[2:] for sample, shape in pairs for obj in sample.scene.objects if obj.box])
         own = np.median([max(sample.size) for sample in training])
-        side = max(min(_SMALL / np.quantile(extents.prod(1), 0.1) ** 0.5, own, _MOST_SIDE), min(_LEAST_SIDE, 2 * own))
-        large = side > 1.3 * _LEAST_SIDE and np.quantile(extents.max(1), 0.98) * side > 1.5 * LARGE
+        side = max(
+            min(_SMALL / np.quantile(extents.prod(1), 0.05) ** 0.5, own, _MOST_SIDE),
+            min(_LEAST_SIDE, 2 * own),
+        )
+        large = side > 1.3 * _LEAST_SIDE and needs_two_looks(extents.max(1) * side)
         usual = np.median(shapes, axis=0) * side + 2 * BORDER
         width, height = np.minimum(np.ceil(usual / COARSEST) * COARSEST, _MOST_CANVAS)
         spec = DataSpec.of(training)
@@ -56,15 +62,11 @@ class Setup(BaseModel, frozen=True):
             parts=spec.keypoints,
             mirrored=spec.mirrored,
             side=round(side),
-            far=_LEAST_SIDE / side if large else 1,
+            far=_FAR_SIDE / side if large else 1,
             canvas=(max(int(width), 2 * COARSEST), max(int(height), 2 * COARSEST)),
+            scarcity=round(np.interp(-math.log(len(extents)), -np.log([_PLENTY, _FEW]), [0, 1]), 2),
             backbone=backbone,
         )
-
-    @property
-    def steps(self) -> int:
-        """The length of a full training, which is the same work for every data set and on every machine."""
-        return min(_PIXELS // (BATCH * math.prod(self.canvas)), _MOST_STEPS)
 
     def truth(self, scene: Scene) -> Truth:
         return Truth.of(scene, {label: number for number, label in enumerate(self.labels)}, self.parts)
