@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import whatwhere
-from whatwhere.cli.options import Json, ModelName
+from whatwhere.cli.options import Device, Json, ModelName, Precision
 from whatwhere.errors import WhatwhereError
 
 app = typer.Typer()
@@ -54,10 +54,8 @@ def evaluate(
     detector_steps: Annotated[int | None, Option(help="Fewer give a quick look, with a weaker detector.")] = None,
     backbone: Annotated[str | None, Option(help="The detector's ResNet: a timm name or a folder.")] = None,
     features: Annotated[str | None, Option(help="A DINOv2: a hub name or a folder.")] = None,
-    precision: Annotated[
-        str, Option(metavar="auto|fp32|bf16", help="auto takes bf16 if the hardware has it.")
-    ] = "auto",
-    device: Annotated[str, Option(metavar="auto|cuda|mps|cpu", help="auto takes the first that is there.")] = "auto",
+    precision: Precision = "auto",
+    device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Measure a model on held-out photos, and write a report."""

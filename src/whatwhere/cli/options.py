@@ -15,6 +15,8 @@ Settings = Annotated[
 NewFolder = Annotated[Path, Option("--out", "-o", help="A new folder.")]
 Count = Annotated[int, Option("--count", "-n", min=1, help="How many images.")]
 DrawingDevice = Annotated[str, Option(metavar="cpu|cuda|mps|auto", help="Where to draw.")]
+Device = Annotated[str, Option(metavar="auto|cuda|mps|cpu", help="auto takes the first that is there.")]
+Precision = Annotated[str, Option(metavar="auto|fp32|bf16", help="auto takes bf16 if the hardware has it.")]
 Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
 
 

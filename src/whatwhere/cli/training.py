@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 import whatwhere
-from whatwhere.cli.options import Json, Settings, parse_settings
+from whatwhere.cli.options import Device, Json, Precision, Settings, parse_settings
 from whatwhere.errors import WhatwhereError
 
 app = typer.Typer()
@@ -41,10 +41,8 @@ def train(
     steps: Annotated[int | None, Option(help="How many steps to train in all, in place of --minutes.")] = None,
     batch_size: Annotated[int | None, Option(help="Images in a step. [default: the preset's]")] = None,
     size: Annotated[int | None, Option(help="The longer side, 64 to 512. [default: the data's, up to 256]")] = None,
-    precision: Annotated[
-        str, Option(metavar="auto|fp32|bf16", help="auto takes bf16 if the hardware has it.")
-    ] = "auto",
-    device: Annotated[str, Option(metavar="auto|cuda|mps|cpu", help="auto takes the first that is there.")] = "auto",
+    precision: Precision = "auto",
+    device: Device = "auto",
     seed: Annotated[int | None, Option(help="Fixes the first weights and the order of images. [default: 0]")] = None,
     settings: Settings = None,
     merge_labels: Annotated[

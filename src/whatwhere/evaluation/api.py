@@ -17,7 +17,7 @@ from whatwhere.evaluation.detector.setup import BATCH, MOST_EXAMPLES, STEPS, Set
 from whatwhere.evaluation.features import FEATURES, Features
 from whatwhere.evaluation.looks import looks
 from whatwhere.evaluation.obedience import obedience
-from whatwhere.evaluation.section import Section, Strip, some
+from whatwhere.evaluation.section import Section, Strip, showable, some
 from whatwhere.evaluation.store import kept
 from whatwhere.evaluation.twins import Easel, Twin
 from whatwhere.evaluation.usefulness import TOO_FEW, Recipe, Trial
@@ -81,7 +81,7 @@ def _cautions(model: Model, training: Dataset, held_out: Dataset, backbone: str)
 
 
 def _samples(twins: list[Twin]) -> Section:
-    shown = some([twin for twin in twins if twin.scene.objects] or twins, 5)
+    shown = [twins[number] for number in showable([len(twin.scene.objects) for twin in twins])]
     strips = [
         Strip("Real", [with_boxes(twin.real, twin.scene, max(256 // max(twin.real.size), 1)) for twin in shown]),
         Strip("Drawn", [twin.drawn for twin in shown], [" ".join(twin.scene.captions) for twin in shown]),

@@ -12,7 +12,7 @@ from whatwhere.evaluation.boxes import Found, Truth, areas, iou, shared
 from whatwhere.evaluation.detector.finding import MOST_FOUND
 from whatwhere.evaluation.detector.model import Detector
 from whatwhere.evaluation.precision import Matches, mean_ap
-from whatwhere.evaluation.section import Finding, Section, Strip, figure, ratio, some
+from whatwhere.evaluation.section import Finding, Section, Strip, figure, ratio, showable
 from whatwhere.evaluation.twins import Twin
 from whatwhere.pictures import with_boxes
 from whatwhere.scene import Scene, SceneObject
@@ -165,7 +165,7 @@ def obedience(detector: Detector, twins: Sequence[Twin], takes_objects: bool, ke
         "the real photos. Recall needs the right label and an IoU of 0.5. Located needs the IoU alone; IoU and named "
         f"are of the located objects. A stray is a detection of which no box covers {_OUTSIDE:.0%}."
     )
-    shown = some([number for number, truth in enumerate(truths) if len(truth.labels)], 5)
+    shown = showable([len(twin.scene.objects) for twin in twins])
     strips = [
         Strip("Found in real", [_marked(twins[n].real, real.sure[n], names) for n in shown]),
         Strip("Found in drawn", [_marked(pictures[n], drawn.sure[n], names) for n in shown]),

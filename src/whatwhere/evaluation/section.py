@@ -51,6 +51,12 @@ def ratio(part: Any, whole: Any) -> float | None:
     return figure(part / whole) if whole else None
 
 
+def showable(counts: Sequence[int]) -> list[int]:
+    """Which images to show, given how many objects each has: four, from the fuller half."""
+    fuller = np.flatnonzero(np.array(counts) >= np.median(counts))
+    return some(fuller.tolist(), 4)
+
+
 def some(items: Sequence[Item], most: int) -> list[Item]:
     """At most so many, in their order, and the same ones every time. Even steps could miss a label that alternates."""
     return [items[number] for number in np.sort(np.random.default_rng(0).permutation(len(items))[:most])]

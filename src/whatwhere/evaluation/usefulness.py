@@ -197,7 +197,7 @@ class Trial:
         return Section({"usefulness": figures}, [_finding(figures)], {"usefulness": protocol}, {"usefulness": strips})
 
     def _shown(self, kind: str) -> Labelled:
-        for image, scene in itertools.islice(self._stream(kind), 5):
+        for image, scene in itertools.islice(self._stream(kind), 4):
             image.thumbnail((256, 256))
             yield image, scene
 

@@ -19,7 +19,7 @@ from whatwhere.evaluation.detector.network import STRIDE, Cells, Network
 _SPREAD = 0.2  # The standard deviation of an object's bump, as a share of its box.
 _LEAST_SPREAD = 0.5 * STRIDE
 _FOOT = 0.1  # Where the bump is lower, a cell is background.
-_BOX_WEIGHT, _LABEL_WEIGHT = 2.5, 2
+_BOX_WEIGHT = 2.5
 
 
 class Targets(NamedTuple):
@@ -90,7 +90,7 @@ def _part_loss(logits: Tensor, truths: Sequence[Truth]) -> Tensor:
     return F.cross_entropy(maps, wanted, reduction="sum") / max(len(owner), 1)
 
 
-def loss(network: Network, cells: Cells, truths: Sequence[Truth]) -> Tensor:
+def loss(network: Network, cells: Cells, truths: Sequence[Truth], label_weight: float) -> Tensor:
     """`truths` are in pixels."""
     wanted, weights = torch.zeros_like(cells.quality), torch.ones_like(cells.quality)
     objects, total = max(sum(len(truth.labels) for truth in truths), 1), wanted.new_zeros(())
@@ -101,7 +101,7 @@ def loss(network: Network, cells: Cells, truths: Sequence[Truth]) -> Tensor:
         corners, logits = network.read(cells, *places)
         fit, general = _fits(corners, targets.corners)
         naming = F.cross_entropy(logits, targets.labels, reduction="none")
-        total = (_BOX_WEIGHT * (1 - general) + _LABEL_WEIGHT * naming) @ targets.shares / objects
+        total = (_BOX_WEIGHT * (1 - general) + label_weight * naming) @ targets.shares / objects
         wanted[places] = targets.heights * (0.3 + 0.7 * fit.detach())
         # A large object has a hundred times the cells of a small one, and must not count a hundred times.
         weights[places] = (4 * targets.shares / targets.heights).sqrt().clamp(max=2)

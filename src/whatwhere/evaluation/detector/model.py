@@ -17,7 +17,7 @@ from whatwhere.evaluation.detector.setup import BATCH, Setup
 from whatwhere.evaluation.detector.views import BORDER, Angle, Camera, Example, View, framed, scaled
 from whatwhere.training.hardware import Hardware
 
-_RATE, _BACKBONE_RATE, _DECAY = 6e-3, 3e-3, 0.05
+_RATE, _BACKBONE_RATE, _DECAY = 4e-3, 3e-3, 0.05
 _DROPOUT, _DOUBT = 0.25, 2  # With few objects.
 _FLIPS = ((False, False), (True, False))
 _CHUNK = 64
@@ -34,7 +34,9 @@ class Detector:
         self.setup, self._hardware, self._seed = setup, hardware, seed
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            network = Network(len(setup.labels), len(setup.parts), setup.backbone, _DROPOUT * setup.scarcity)
+            network = Network(
+                len(setup.labels), len(setup.parts), setup.backbone, _DROPOUT * setup.scarcity, setup.far < 1
+            )
         self._rng = torch.Generator().manual_seed(seed)
         self.network = network.eval().to(hardware.device).to(memory_format=torch.channels_last)
 
@@ -61,7 +63,7 @@ class Detector:
         for step in range(steps):
             views = [view for feed, count in feeds for view in itertools.islice(feed, count)]
             pixels, truths, angles = zip(*views, strict=True)
-            loss(network, self._look(pixels, angles), truths).backward()
+            loss(network, self._look(pixels, angles), truths, label_weight=2 - setup.scarcity).backward()
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()

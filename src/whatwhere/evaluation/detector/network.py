@@ -52,15 +52,18 @@ class Network(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, labels: int, parts: int, backbone: str, dropout: float) -> None:
+    def __init__(self, labels: int, parts: int, backbone: str, dropout: float, deep: bool) -> None:
+        """A `deep` one has a block of the backbone's last stage, which is slow, and pays for large objects."""
         super().__init__()
         trunk: Any = pretrained(backbone)
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(trunk.pretrained_cfg[name])[:, None, None], persistent=False)
         stem = nn.Sequential(trunk.conv1, trunk.bn1, trunk.maxpool, trunk.act1, trunk.layer1).requires_grad_(False)
         self.stem = folded(stem, torch.linspace(-1, 1, 3 * 32 * 32).view(1, 3, 32, 32)).requires_grad_(False)
-        channels = [*(info["num_chs"] for info in trunk.feature_info[1:4]), _WIDTHS[-1]]
-        self.stages = nn.ModuleList([trunk.layer2, trunk.layer3, _mixer(channels[2], channels[3], stride=2)])
+        *channels, widest = (info["num_chs"] for info in trunk.feature_info[1:])
+        channels.append(widest if deep else _WIDTHS[-1])
+        last = trunk.layer4[:1] if deep else _mixer(channels[2], channels[3], stride=2)
+        self.stages = nn.ModuleList([trunk.layer2, trunk.layer3, last])
         self.dropout = dropout
         self.sides = nn.ModuleList(map(_side, channels, _WIDTHS))
         self.mixers = nn.ModuleList(map(_mixer, _WIDTHS, _WIDTHS))

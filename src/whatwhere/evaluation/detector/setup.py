@@ -23,7 +23,6 @@ MOST_EXAMPLES = 4000
 _SMALL = 12  # Pixels across that all but one object in twenty should have.
 _FEW, _PLENTY = 300, 2000  # Objects.
 _LEAST_SIDE, _MOST_SIDE = 112, 512
-_FAR_SIDE = 88
 _MOST_CANVAS = 128
 
 
@@ -62,7 +61,7 @@ class Setup(BaseModel, frozen=True):
             parts=spec.keypoints,
             mirrored=spec.mirrored,
             side=round(side),
-            far=_FAR_SIDE / side if large else 1,
+            far=_LEAST_SIDE / side if large else 1,
             canvas=(max(int(width), 2 * COARSEST), max(int(height), 2 * COARSEST)),
             scarcity=round(np.interp(-math.log(len(extents)), -np.log([_PLENTY, _FEW]), [0, 1]), 2),
             backbone=backbone,
