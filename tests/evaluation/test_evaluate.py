@@ -46,7 +46,7 @@ def test_a_faithful_model_passes(painter, photos, networks):
     [
         ("ignores boxes", {"boxes", "strays"}, {"memorising"}),
         ("swaps labels", {"labels"}, {"boxes", "strays", "variety", "memorising"}),
-        ("one object", {"variety"}, {"boxes", "labels", "memorising"}),
+        ("one object", {"variety", "realism"}, {"boxes", "labels", "memorising"}),
         ("replays", {"memorising"}, set()),
     ],
 )

@@ -64,8 +64,8 @@ def test_an_interrupted_trial_resumes_to_the_same_figures(painter, photos, tiny,
 
 
 def test_it_says_so_when_synthetic_data_hurts(painter, photos, tiny, monkeypatch):
-    planned(monkeypatch, 25)
-    figures = whatwhere.evaluate(painter("swaps labels"), photos, usefulness=True, share=0.75, **tiny)
+    planned(monkeypatch, 35)
+    figures = whatwhere.evaluate(painter("swaps labels"), photos, usefulness=True, share=0.9, **tiny)
     assert figures["usefulness"]["verdict"] == "hurts"
     assert figures["findings"]["usefulness"]["text"].startswith("Synthetic data hurts")
 

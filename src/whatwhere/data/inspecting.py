@@ -20,7 +20,8 @@ _BATCH = 250
 
 def inspect_ahead(paths: Sequence[Path]) -> Iterable[ImageInfo | str]:
     """As `inspect_images`, but many small files are checked by other processes while the caller uses the results."""
-    return _in_processes(paths, WORKERS) if len(paths) >= MANY_FILES and are_small(paths) else inspect_images(paths)
+    others = max(WORKERS - 1, 1)  # The caller needs a core too.
+    return _in_processes(paths, others) if len(paths) >= MANY_FILES and are_small(paths) else inspect_images(paths)
 
 
 def _in_processes(paths: Sequence[Path], count: int) -> Iterator[ImageInfo | str]:

@@ -123,6 +123,8 @@ def _sample(path: Path, entry: Entry, image: ImageInfo, problems: list[Problem])
         size, digest = (crop[2] - crop[0], crop[3] - crop[1]), f"{digest}@{','.join(map(str, crop))}"
     objects = [
         {"label": label, "box": box, "keypoints": dict(points) or None, "caption": list(captions) or None}
+        if points or captions
+        else {"label": label, "box": box}  # Each key costs a validator's call.
         for label, box, points, captions in found
     ]
     try:

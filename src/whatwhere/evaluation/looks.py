@@ -21,7 +21,7 @@ _LAYOUTS, _REDRAWS, _OBJECTS_REDRAWN = 12, 6, 60
 _LEAST_VARIETY = 0.1  # Of the distance from a held-out object to the nearest in training.
 _COPY = 0.5  # Of the held-out median distance.
 _SHOWN = 8
-_TOO_FEW = "There are too few held-out photos to tell."
+_RESEMBLE = "Of the drawn {}, {:.0%} resemble held-out ones, and they cover {:.0%} of those (real: {:.0%} and {:.0%})."
 
 
 class Seen(NamedTuple):
@@ -79,11 +79,14 @@ def _realism(seen: dict[str, Seen], name: str) -> Section:
         }
         for kind, (training, real, drawn, *_) in seen.items()
     }
-    found = {kind: [rows[source]["precision"] for source in ("drawn", "training")] for kind, rows in figures.items()}
-    shares = {kind: (ours, theirs) for kind, (ours, theirs) in found.items() if ours is not None and theirs}
-    told = (f"{ours:.0%} of the drawn {kind} (real ones: {theirs:.0%})" for kind, (ours, theirs) in shares.items())
-    text = f"To an image network, {' and '.join(told)} resemble held-out ones." if shares else _TOO_FEW
-    passed = all(ours >= theirs / 2 for ours, theirs in shares.values()) if shares else None
+    # Precision alone would pass blurs, which lie in the middle of a varied set.
+    told, passes = [], []
+    for kind, rows in figures.items():
+        ours, theirs = ([row["precision"], row["recall"]] for row in rows.values())
+        if None not in ours and all(theirs):
+            passes += [drawn >= real / 2 for drawn, real in zip(ours, theirs, strict=True)]
+            told.append(_RESEMBLE.format(kind, *ours, *theirs))
+    text, passed = (" ".join(told), all(passes)) if told else ("There are too few held-out photos to tell.", None)
     protocol = (
         f"The class token of {name}, for pictures stretched to {IMAGE_SIDE} px and boxes to {OBJECT_SIDE} px. Photos "
         "are first scaled to the model's size. Each row is set against the same number of held-out real ones. KID is "

@@ -32,8 +32,10 @@ def _parse(path: Path) -> tuple[Element, dict[Element, int]]:
     """The document, and the line on which each element starts."""
     lines, builder = dict[Element, int](), TreeBuilder()
 
+    begin = builder.start
+
     def start(tag: str, attributes: dict[str, str]) -> None:
-        lines[builder.start(tag.rpartition("}")[2], attributes)] = parser.CurrentLineNumber
+        lines[begin(tag.rpartition("}")[2] if "}" in tag else tag, attributes)] = parser.CurrentLineNumber
 
     # defusedxml's guards stay. Its handlers of elements are Python, and take most of the time on many small files.
     guarded: Any = XMLParser(target=builder)
