@@ -64,8 +64,16 @@ def test_an_interrupted_trial_resumes_to_the_same_figures(painter, photos, tiny,
 
 
 def test_it_says_so_when_synthetic_data_hurts(painter, photos, tiny, monkeypatch):
-    planned(monkeypatch, 35)
-    figures = whatwhere.evaluate(painter("swaps labels"), photos, usefulness=True, share=0.9, **tiny)
+    planned(monkeypatch, 90)
+    train = Trial._train
+
+    def only_what_the_verdict_needs(self, arm, seed, count, steps, done):
+        return train(self, arm, seed, count, steps if arm in ("real", "synthetic") else 1, done)
+
+    monkeypatch.setattr(Trial, "_train", only_what_the_verdict_needs)
+    figures = whatwhere.evaluate(
+        painter("swaps labels"), photos, usefulness=True, share=0.9, **tiny | {"detector_steps": 1}
+    )
     assert figures["usefulness"]["verdict"] == "hurts"
     assert figures["findings"]["usefulness"]["text"].startswith("Synthetic data hurts")
 
