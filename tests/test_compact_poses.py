@@ -144,7 +144,12 @@ def test_a_picture_does_not_depend_on_its_batch(model):
 
 def test_a_point_outside_its_box_is_drawn(model):
     image = model.draw({"seed": 1, "objects": [lying(0.5, box=[0.45, 0.42, 0.38, 0.16])]})
-    assert pixel(image, (0.26, 0.5)).min() > 150
+    assert pixel(image, (0.29, 0.5)).min() > 200  # The middle of the white head, far left of the box and its margin.
+
+
+def test_a_label_without_parts_gets_its_box_from_the_layout_model(model):
+    (square,) = model.complete({"seed": 0, "objects": [{"label": "square"}]}).objects
+    assert (square.box is not None, square.keypoints) == (True, None)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +183,6 @@ def test_case_and_punctuation_do_not_matter(model):
     [
         ({"label": "worm", "keypoints": {"nose": [0.1, 0.1]}}, "Known: 'head', 'middle', 'tail', 'left fin'"),
         ({"label": "square", "keypoints": {"head": [0.1, 0.1]}}, "'square' was trained without any"),
-        ({"label": "square"}, "needs a box"),
     ],
 )
 def test_what_it_cannot_honour_is_an_error(model, obj, words):
