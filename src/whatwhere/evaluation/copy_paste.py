@@ -68,7 +68,8 @@ def _paste(photo: Image.Image, box: Box, crops: _Crops, rng: np.random.Generator
 
 def _shortfalls(counts: Counter[str], shares: Mapping[str, float]) -> dict[str, float]:
     """By how much each label is short of its share. The sum is the total variation between the two."""
-    return {label: max(share - counts[label] / max(counts.total(), 1), 0) for label, share in shares.items()}
+    total = max(counts.total(), 1)
+    return {label: max(share - counts[label] / total, 0) for label, share in shares.items()}
 
 
 def copy_paste(

@@ -19,7 +19,8 @@ def _renamed(data: Dataset, header: Header) -> Dataset:
     """With the labels merged as in training, by the user or by a preset that has no input for a label."""
     merges = header.provenance.merge_labels
     if isinstance(merges, dict):
-        merges = {old: new for old, new in merges.items() if old in data.labels}
+        present = data.labels
+        merges = {old: new for old, new in merges.items() if old in present}
     data = merge_labels(data, merges) if merges else data
     if len(labels := header.spec.labels) == 1 and not configure(header.preset, header.config).takes_labels:
         return data if labels[0] in data.labels else merge_labels(data, labels[0])
