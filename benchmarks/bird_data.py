@@ -12,8 +12,7 @@ from PIL import Image
 import whatwhere
 from benchmarks.poses import Poses, as_poses
 from whatwhere import Model, Scene, SceneObject
-from whatwhere.data.augment import View, cut_view
-from whatwhere.data.cache import cover
+from whatwhere.data.augment import View, cover, cut_view
 from whatwhere.data.dataset import Sample
 from whatwhere.data.holdout import resplit
 from whatwhere.data.keypoints import point_array

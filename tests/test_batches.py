@@ -149,6 +149,6 @@ def test_images_are_decoded_once_and_a_stale_cache_is_never_read(data, tmp_path,
     decoded, load_image = [], cache.load_image
     monkeypatch.setattr(cache, "load_image", lambda *arguments: decoded.append(1) or load_image(*arguments))
     for _ in range(2):
-        assert np.array_equal(cache.ImageCache(data, (64, 48), 3, tmp_path)[7], data[7].image)
+        assert np.array_equal(cache.ImageCache(data, [s.size for s in data], 3, tmp_path)[7], data[7].image)
     assert len(decoded) == 30
-    assert np.array_equal(cache.ImageCache(data[::-1], (64, 48), 3, tmp_path)[0], data[29].image)
+    assert np.array_equal(cache.ImageCache(data[::-1], [s.size for s in data], 3, tmp_path)[0], data[29].image)

@@ -119,7 +119,7 @@ def test_the_image_the_cache_and_the_points_agree_on_the_crop(new_files, x, y, s
     files.text("a.json", json.dumps([ENTRY | {"joints": joints, "center": [x, y], "scale": scale}]))
     data = files.read()
     (sample,), (points,) = data, files.points()
-    assert np.array_equal(ImageCache(data, sample.size, 1, files.root)[0][:, :, 0], sample.image)
+    assert np.array_equal(ImageCache(data, [s.size for s in data], 1, files.root)[0][:, :, 0], sample.image)
     rows, columns = np.nonzero(sample.image)
     assert points["r ankle"] == ((columns[0] + 0.5, rows[0] + 0.5) if len(rows) else None)
     assert (sample.digest == sample.file_digest) == (sample.size == image.size)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from whatwhere.data.cache import cover
+from whatwhere.data.augment import cover
 from whatwhere.data.dataset import Dataset, Split
 
 SMALL = 8
@@ -41,7 +41,7 @@ class Finding(NamedTuple):
 
 def shorter_sides(data: Dataset, canvas: tuple[int, int]) -> NDArray[np.float64]:
     """Of every object's box, in pixels of its image as scaled for training."""
-    scaled = {size: cover(size, canvas) for size in {sample.size for sample in data}}
+    scaled = {size: cover(size, canvas, padded=True) for size in {sample.size for sample in data}}
     sides = (
         min(obj.box[2] * width, obj.box[3] * height) if obj.box else 0
         for sample in data

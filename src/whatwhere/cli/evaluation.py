@@ -49,7 +49,7 @@ def evaluate(
     minutes: Annotated[float | None, Option(help="How long --usefulness takes. [default: 30]")] = None,
     share: Annotated[float | None, Option(help="The synthetic part of a batch in --usefulness. [default: 0.5]")] = None,
     balance: Annotated[float | None, Option(min=0, max=1, help="As in synth, for --usefulness.")] = None,
-    onto: Annotated[bool, Option("--onto", help="For --usefulness, draw onto the training photos.")] = False,
+    whole: Annotated[bool, Option("--whole", help="For --usefulness, mix in whole drawn scenes.")] = False,
     seed: Annotated[int, Option(help="Fixes what is drawn.")] = 0,
     detector_steps: Annotated[int | None, Option(help="Fewer give a quick look, with a weaker detector.")] = None,
     backbone: Annotated[str | None, Option(help="The detector's ResNet: a timm name or a folder.")] = None,
@@ -59,7 +59,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure a model on held-out photos, and write a report."""
-    trial = {"minutes": minutes, "share": share, "balance": balance, "onto": onto or None}
+    trial = {"minutes": minutes, "share": share, "balance": balance, "whole": whole or None}
     if not usefulness and (idle := [name for name, value in trial.items() if value is not None]):
         raise WhatwhereError(f"--{idle[0]} applies to --usefulness. Add that, or leave it out.")
     options = trial | {"split": split, "detector_steps": detector_steps, "backbone": backbone, "features": features}

@@ -29,6 +29,9 @@ def synth(
         Path | None,
         Option("--with", metavar="DATA", help="Include its training images, and validate on its held-out ones."),
     ] = None,
+    whole: Annotated[
+        bool, Option("--whole", help="Draw whole scenes, where --with would add objects to its training images.")
+    ] = False,
     captions: Annotated[Path | None, Option(metavar="FILE", help="Captions to draw in turn, one a line.")] = None,
     image_format: Annotated[
         str | None, Option(metavar="png|jpg", help="Of the drawn images. [default: png, and jpg for voc]")
@@ -39,7 +42,7 @@ def synth(
     from whatwhere.training.hardware import keep_freed_memory
 
     keep_freed_memory()
-    options: dict[str, Any] = {"format": format, "seed": seed, "image_format": image_format}
+    options: dict[str, Any] = {"format": format, "seed": seed, "whole": whole, "image_format": image_format}
     options |= {} if balance is None else {"balance": balance}
     loaded = whatwhere.load(model).to(device)
     made = whatwhere.synth(loaded, out, count, onto=onto, with_data=with_data, captions=captions, **options)

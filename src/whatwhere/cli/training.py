@@ -44,6 +44,9 @@ def train(
     precision: Precision = "auto",
     device: Device = "auto",
     seed: Annotated[int | None, Option(help="Fixes the first weights and the order of images. [default: 0]")] = None,
+    init: Annotated[
+        str | None, Option(metavar="MODEL", help="Start from this model's weights. The labels may be new.")
+    ] = None,
     settings: Settings = None,
     merge_labels: Annotated[
         list[str] | None,
@@ -70,6 +73,7 @@ def train(
         batch_size=batch_size,
         size=size,
         seed=seed,
+        init=init,
         settings=chosen,
         merge_labels=_merges(merge_labels),
         resplit=resplit,
@@ -101,6 +105,8 @@ def _readable(facts: dict[str, Any]) -> dict[str, str]:
     if training["steps"]:
         lines["data"] += ": {images:,} images, {objects:,} objects".format(**training)
         lines["training"] = "{steps:,} steps in {seconds:.0f} s on {device}, in {precision}".format(**training)
+    if facts["started_from"]:
+        lines["started"] = f"from a model of {', and that from one of '.join(facts['started_from'])}"
     return lines | {"credit": facts["credit"] or "not stated", "terms": facts["terms"] or "not stated"}
 
 

@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -14,12 +14,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from whatwhere.data.augment import cut_view
-from whatwhere.data.cache import ImageCache
+from whatwhere.data.augment import aimed, cover, cut_view
+from whatwhere.data.cache import ImageCache, closeups
 from whatwhere.data.dataset import Dataset
 from whatwhere.data.keypoints import VISIBLE, point_array
 from whatwhere.data.spec import DataSpec
 
+_WHOLE = np.array([[0, 0, 1, 1]], np.float32)
 _LEAST_BOX = np.array([0, 0, 1e-5, 1e-5], np.float32)  # Warps divide by the width and height.
 
 
@@ -75,6 +76,20 @@ class Batch:
     """One of each image's, if all have some."""
     object_captions: Sequence[Sequence[str]] = ()
     """Each object's own, in a random order."""
+    closeups: "Closeups | None" = None
+    extents: Tensor | None = None
+    """For each image, the box of the whole photo. What lies outside it is padding."""
+
+
+class Closeups(NamedTuple):
+    """Each object, cut from the original pixels."""
+
+    pixels: Tensor
+    regions: Tensor
+    """The box that each shows, in fractions of its image. It may reach outside."""
+
+    def take(self, objects: Tensor) -> "Closeups":
+        return Closeups(self.pixels[objects], self.regions[objects])
 
 
 class Feed(NamedTuple):
@@ -93,6 +108,19 @@ class Feed(NamedTuple):
     """False gives the layouts of the same cuts, with images of no channels."""
     captioned: bool = False
     """Take only the images that have a caption."""
+    closeup: int = 0
+    """The side of each object's closeup, or 0 for none."""
+    margin: float = 0
+    """By which share of a box its closeup reaches past each side."""
+    busy: bool = False
+    """Take an image with many objects more often."""
+    padded: bool = False
+    """Never enlarge an image past the canvas's longer side to cover it, but pad it. And cut it around an object."""
+
+    def scaled(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The size at which an image of this size is cut."""
+        canvas = round(self.size[0] * self.zoom), round(self.size[1] * self.zoom)
+        return canvas if self.squash else cover(size, canvas, self.padded)
 
 
 class _Pick(NamedTuple):
@@ -101,6 +129,11 @@ class _Pick(NamedTuple):
     image: int
     position: tuple[float, float] = (0.5, 0.5)
     mirror: bool = False
+
+
+def turns_of(counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """How often a `busy` feed takes each image in one pass, given their numbers of objects."""
+    return np.round(counts / max(counts.mean(), 1)).clip(1, 4).astype(np.int64)
 
 
 @lru_cache(maxsize=2)
@@ -131,8 +164,8 @@ class Batches:
         self._flip = feed.flip and len(spec.mirrored) == len(spec.keypoints)
         self._device, (self._rank, self._ranks) = torch.device(device), part
         self._own = max(math.ceil(feed.batch_size / self._ranks), feed.least)
-        canvas = round(feed.size[0] * feed.zoom), round(feed.size[1] * feed.zoom)
-        self._images = ImageCache(data, canvas, spec.channels, cache, decoded, feed.squash) if all(canvas) else None
+        sizes = [feed.scaled(sample.size) for sample in data]
+        self._images = ImageCache(data, sizes, spec.channels, cache, decoded) if all(feed.size) else None
         numbers = {name: number for number, name in enumerate(spec.labels)}
         objects = [obj for sample in data for obj in sample.scene.objects]
         self._starts = np.cumsum([0, *(len(sample.scene.objects) for sample in data)])
@@ -141,14 +174,21 @@ class Batches:
         self._points = point_array(objects, spec.keypoints)
         self._captions = [obj.captions for obj in objects]
         self._channels = spec.channels if feed.pixels else 0
-        self._pool = np.flatnonzero([not feed.captioned or bool(sample.scene.captions) for sample in data])
+        self._aimed, self._closeups = feed.padded, None
+        self._regions = self._boxes + feed.margin * self._boxes[:, [2, 3, 2, 3]] * np.array([-1, -1, 2, 2], np.float32)
+        if feed.closeup:
+            regions = np.split(self._regions, self._starts[1:-1])
+            self._closeups = closeups(data, regions, feed.closeup, spec.channels, cache, decoded)
+        turns = turns_of(np.diff(self._starts)) if feed.busy else 1
+        taken = np.array([not feed.captioned or bool(sample.scene.captions) for sample in data], int)
+        self._pool = np.repeat(np.arange(len(data)), taken * turns)
 
     def __len__(self) -> int:
         """The number of images."""
         return len(self._starts) - 1
 
     def at(self, step: int) -> Batch:
-        """The augmented batch for `step`. Every image is used once before any is used again."""
+        """The augmented batch for `step`. Every image has had its turns before any has more."""
         number = step * self._ranks + self._rank
         places = (divmod(number * self._own + i, len(self._pool)) for i in range(self._own))
         chosen = [self._pool[_shuffle(self._seed, epoch, len(self._pool))[place]] for epoch, place in places]
@@ -183,31 +223,51 @@ class Batches:
         samples, shuffler = [self._data[pick.image] for pick in picks], random.Random(int(rng.integers(2**63)))
         captions = [shuffler.sample(texts, len(texts)) for texts in (sample.scene.captions for sample in samples)]
         vectors = [shuffler.choice(list(s.text_vectors)) for s in samples if s.text_vectors is not None]
-        images, layout, object_captions = self._pictures(picks)
-        return Batch(
-            images,
-            layout,
-            sources=_send(torch.from_numpy(np.array([pick.image for pick in picks])), self._device),
+        pictures = self._pictures(picks)
+        return replace(
+            pictures,
             captions=captions,
-            text_vectors=_send(torch.from_numpy(np.stack(vectors)), self._device)
-            if len(vectors) == len(picks)
-            else None,
-            object_captions=[shuffler.sample(texts, len(texts)) if texts else texts for texts in object_captions],
+            text_vectors=self._sent(np.stack(vectors)) if len(vectors) == len(picks) else None,
+            object_captions=[
+                shuffler.sample(texts, len(texts)) if texts else texts for texts in pictures.object_captions
+            ],
         )
 
-    def _pictures(self, picks: Sequence[_Pick]) -> tuple[Tensor, Layout, list[list[str]]]:
+    def _pictures(self, picks: Sequence[_Pick]) -> Batch:
+        sources = self._sent(np.array([pick.image for pick in picks]))
         if self._images is None:
-            return torch.empty(len(picks), 0, 0, 0), Layout.of([0] * len(picks), self._labels[:0], self._boxes[:0]), []
-        views, labels, captions = [], [], list[list[str]]()
+            empty = Layout.of([0] * len(picks), self._labels[:0], self._boxes[:0])
+            return Batch(torch.empty(len(picks), 0, 0, 0), empty, sources)
+        views, labels, captions, near, regions = [], [], list[list[str]](), [], []
         for image, position, mirror in picks:
             objects = slice(self._starts[image], self._starts[image + 1])
             boxes, points = self._boxes[objects], self._points[objects]
             whole = self._images[image][:, :, : self._channels]
+            if self._aimed:
+                position = aimed(position, boxes, whole.shape[1::-1], self._size)
             view = cut_view(whole, boxes, self._size, position, mirror, points, self._mirrored)
             views.append(view)
             labels.append(self._labels[objects][view.kept])
             captions += itertools.compress(self._captions[objects], view.kept)
+            if self._closeups is not None:
+                near.append(self._closeups[objects][view.kept][:, :, :: -1 if mirror else 1])
+                regions.append(view.placed(self._regions[objects][view.kept]))
         boxes, points = np.concatenate([v.boxes for v in views]), np.concatenate([v.points for v in views])
         layout = Layout.of(list(map(len, labels)), np.concatenate(labels), boxes, points)
-        pixels = _send(torch.from_numpy(np.stack([view.pixels for view in views])), self._device)
-        return pixels.permute(0, 3, 1, 2).contiguous() / 127.5 - 1, layout.to(self._device), captions
+        images, layout = self._scaled(np.stack([view.pixels for view in views])), layout.to(self._device)
+        return Batch(
+            images,
+            layout,
+            sources,
+            object_captions=captions,
+            closeups=Closeups(self._scaled(np.concatenate(near)), self._sent(np.concatenate(regions)))
+            if near
+            else None,
+            extents=self._sent(np.concatenate([view.placed(_WHOLE) for view in views])) if self._aimed else None,
+        )
+
+    def _sent(self, values: np.ndarray) -> Tensor:
+        return _send(torch.from_numpy(values), self._device)
+
+    def _scaled(self, levels: NDArray[np.uint8]) -> Tensor:
+        return self._sent(levels).permute(0, 3, 1, 2).contiguous() / 127.5 - 1

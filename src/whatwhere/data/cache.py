@@ -1,9 +1,10 @@
-"""Decoded images in one memory-mapped file, so that each is decoded once and the set need not fit in memory."""
+"""Decoded pixels in memory-mapped files, so that each image is decoded once and the set need not fit in memory."""
 
 import hashlib
 import itertools
+import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,63 +12,81 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from whatwhere.data.dataset import Dataset
+from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.images import load_image
 from whatwhere.files import atomic_file
 
 _CHUNK = 32  # Images in one task for a decoding thread.
 
+Decoded = Callable[[float], object]
+"""Hears of the share of the images that is decoded."""
 
-def cover(size: tuple[int, int], canvas: tuple[int, int]) -> tuple[int, int]:
-    """The smallest size with the aspect ratio of `size` that covers `canvas`."""
-    scale = max(canvas[0] / size[0], canvas[1] / size[1])
-    return max(round(size[0] * scale), canvas[0]), max(round(size[1] * scale), canvas[1])
+
+def _mapped(
+    data: Dataset, facts: object, length: int, decode: Callable[[int], bytes], folder: Path, decoded: Decoded
+) -> NDArray[np.uint8]:
+    """What `decode` gives for each sample, in a file that is named after its contents, so a stale one is never read."""
+    key = hashlib.sha256(repr((facts, [sample.digest for sample in data])).encode()).hexdigest()
+    path = folder / f"{key[:16]}.pixels"
+    if not path.is_file() or path.stat().st_size != length:
+        threads, numbers = min(os.cpu_count() or 1, 16), range(len(data))
+        with atomic_file(path) as file, ThreadPoolExecutor(threads) as pool:
+            # A round at a time, which bounds the memory held and lets Ctrl-C through.
+            for start in numbers[:: 2 * threads * _CHUNK]:
+                chunks = (numbers[first : first + _CHUNK] for first in numbers[start::_CHUNK][: 2 * threads])
+                file.writelines(pool.map(lambda chunk: b"".join(map(decode, chunk)), chunks))
+                decoded(start / len(data))
+    return np.asarray(np.memmap(path, dtype=np.uint8, mode="r"))
 
 
 class ImageCache:
-    """The images of a data set, each scaled to cover `canvas` with its aspect ratio kept, or with `squash` to fit.
-
-    The file is named after its contents, so a stale one is never read.
-    """
+    """The images of a data set, each scaled to its own of `sizes`."""
 
     def __init__(
         self,
         data: Dataset,
-        canvas: tuple[int, int],
+        sizes: list[tuple[int, int]],
         channels: int,
         folder: Path,
-        decoded: Callable[[float], object] = lambda share: None,
-        squash: bool = False,
+        decoded: Decoded = lambda share: None,
     ) -> None:
-        self._data, self._channels = data, channels
-        self._sizes = [canvas if squash else cover(sample.size, canvas) for sample in data]
-        self._offsets = [0, *itertools.accumulate(width * height * channels for width, height in self._sizes)]
-        key = hashlib.sha256(repr((self._sizes, channels, [sample.digest for sample in data])).encode()).hexdigest()
-        path = folder / f"{key[:16]}.pixels"
-        if not path.is_file() or path.stat().st_size != self._offsets[-1]:
-            self._write(path, decoded)
-        self._pixels = np.asarray(np.memmap(path, dtype=np.uint8, mode="r"))
+        self._channels, self._sizes = channels, sizes
+        self._offsets = [0, *itertools.accumulate(width * height * channels for width, height in sizes)]
+
+        def decode(number: int) -> bytes:
+            image = load_image(data[number].path, channels == 1, sizes[number], data[number].crop)
+            return image.resize(sizes[number], Image.Resampling.LANCZOS).tobytes()
+
+        self._pixels = _mapped(data, (sizes, channels), self._offsets[-1], decode, folder, decoded)
 
     def __getitem__(self, index: int) -> NDArray[np.uint8]:
         """Height, width, channels."""
         width, height = self._sizes[index]
         return self._pixels[self._offsets[index] : self._offsets[index + 1]].reshape(height, width, self._channels)
 
-    def _decode(self, start: int) -> list[bytes]:
-        chunk = zip(self._data[start : start + _CHUNK], self._sizes[start : start + _CHUNK], strict=True)
-        return [
-            load_image(sample.path, self._channels == 1, size, sample.crop)
-            .resize(size, Image.Resampling.LANCZOS)
-            .tobytes()
-            for sample, size in chunk
-        ]
 
-    def _write(self, path: Path, decoded: Callable[[float], object]) -> None:
-        threads = min(os.cpu_count() or 1, 16)
-        starts = range(0, len(self._data), _CHUNK)
-        with atomic_file(path) as file, ThreadPoolExecutor(threads) as pool:
-            # A round at a time, which bounds the memory held and lets Ctrl-C through.
-            for round_start in range(0, len(starts), 2 * threads):
-                for images in pool.map(self._decode, starts[round_start : round_start + 2 * threads]):
-                    file.writelines(images)
-                decoded(round_start / len(starts))
+def _closeups(sample: Sample, regions: NDArray[np.float32], side: int, grey: bool) -> bytes:
+    if not len(regions):
+        return b""
+    width, height = np.minimum(np.ceil(side / regions[:, 2:].min(0).clip(1e-6)), sample.size).astype(int).tolist()
+    image, pieces = load_image(sample.path, grey, (width, height), sample.crop), []
+    for left, top, across, down in (regions * (image.size * 2)).tolist():
+        # The filter reads a little beyond the region. Beyond the image, `crop` gives black.
+        x, y = math.floor(left) - 2, math.floor(top) - 2
+        around = image.crop((x, y, math.ceil(left + across) + 2, math.ceil(top + down) + 2))
+        span = left - x, top - y, left - x + across, top - y + down
+        pieces.append(around.resize((side, side), Image.Resampling.BICUBIC, span).tobytes())
+    return b"".join(pieces)
+
+
+def closeups(
+    data: Dataset, regions: Sequence[NDArray[np.float32]], side: int, channels: int, folder: Path, decoded: Decoded
+) -> NDArray[np.uint8]:
+    """Each sample's `regions`, cut from its original pixels: regions x side x side x channels."""
+
+    def decode(number: int) -> bytes:
+        return _closeups(data[number], regions[number], side, channels == 1)
+
+    facts = side, channels, [some.tobytes() for some in regions]
+    pixels = _mapped(data, facts, sum(map(len, regions)) * side**2 * channels, decode, folder, decoded)
+    return pixels.reshape(-1, side, side, channels)

@@ -99,7 +99,7 @@ def evaluate(
     minutes: float = 30,
     share: float = 0.5,
     balance: float = DEFAULT_BALANCE,
-    onto: bool = False,
+    whole: bool = False,
     seed: int = 0,
     detector_steps: int | None = None,
     backbone: str = BACKBONE,
@@ -111,10 +111,10 @@ def evaluate(
     """Measure `model` on the held-out images of `data`. Returns plain data, and writes the HTML report to `out`.
 
     `usefulness` spends about `minutes` more on whether its pictures help a detector: `share` is their part of each
-    batch, and `balance` and `onto` are as in `synth`. `backbone` and `features` name the pretrained networks, or give
+    batch, and `balance` and `whole` are as in `synth`. `backbone` and `features` name the pretrained networks, or give
     folders that hold them.
     """
-    recipe, reporter = Recipe(minutes, share, balance, onto, seed), Reporter(quiet)
+    recipe, reporter = Recipe(minutes, share, balance, whole, seed), Reporter(quiet)
     recipe.check()
     if not 0 <= seed < 2**24 or (detector_steps is not None and detector_steps < 1):
         raise WhatwhereError(f"Give a seed from 0 to {2**24 - 1:,}, and at least 1 step for the detector.")

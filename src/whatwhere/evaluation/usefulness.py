@@ -61,7 +61,8 @@ class Recipe(NamedTuple):
     share: float
     """Of each batch, for the made images."""
     balance: float
-    onto: bool
+    whole: bool
+    """Mix in whole drawn scenes, and not photos with objects drawn onto them."""
     seed: int
 
     @property
@@ -102,12 +103,15 @@ class Trial:
 
     def __post_init__(self) -> None:
         self._samples = some(self.training, MOST_EXAMPLES)
-        self._made: dict[str, list[Example]] = {"synthetic": [], "copy_paste": []}
+        self._made: dict[str, list[Example]] = {"synthetic": [], "copy_paste": [], "synthetic_only": []}
+        self._onto = self.model.generator.layered and not self.recipe.whole
+        if not self._onto:
+            del self._made["synthetic_only"]
         self._streams: dict[str, Labelled] = {}
         weights = {name: value.cpu().contiguous() for name, value in self.model.generator.state_dict().items()}
         model = hashlib.sha256(self.model.header.model_dump_json().encode() + safetensors.torch.save(weights))
         data = fingerprint(self.training), fingerprint(self.held_out)
-        self._basis = model.hexdigest(), data, self.setup, tuple(map(float, self.recipe))
+        self._basis = model.hexdigest(), data, self.setup, tuple(map(float, self.recipe)), self._onto
 
     @cached_property
     def _real(self) -> list[Example]:
@@ -120,18 +124,19 @@ class Trial:
     @cached_property
     def _shares(self) -> dict[str, float]:
         """Of each label in the synthetic arm's images."""
-        (_, _, balance, onto, _), labels = self.recipe, list[str | None]()
+        balance, labels = self.recipe.balance, list[str | None]()
         for seed, sample in zip(range(_SURVEYED), itertools.cycle(some(self._samples, _SURVEYED))):
-            own, size = (sample.scene.objects, sample.size) if onto else (None, None)
+            own, size = (sample.scene.objects, sample.size) if self._onto else (None, None)
             added = self.model.invent(seed, balance=balance, beside=own, size=size).objects
             labels += [obj.label for obj in (*(own or ()), *added) if obj.label in self.setup.labels]
         return {str(label): count / len(labels) for label, count in Counter(labels).items()}
 
     def _stream(self, kind: str) -> Labelled:
-        model, (_, _, balance, onto, seed) = self.model, self.recipe
+        model, (_, _, balance, _, seed) = self.model, self.recipe
         if kind == "copy_paste":
             return copy_paste(model, self._samples, self._real, self.setup.labels, seed, balance, self._shares)
-        return synthesize(model, _MOST_IMAGES, seed=seed, balance=balance, onto=self._samples if onto else None)
+        photos = self._samples if self._onto and kind == "synthetic" else None
+        return synthesize(model, _MOST_IMAGES, seed=seed, balance=balance, onto=photos)
 
     def _pool(self, kind: str, count: int) -> list[Example]:
         made = self._made[kind]
@@ -159,22 +164,28 @@ class Trial:
         finding = (time.monotonic() - ticks[-1]) * len(self._tests) / len(tests)
         each = ((1 - _SPARE_SHARE) * budget - (time.monotonic() - began)) / (len(ARMS) * _SEEDS) - building - finding
         steps = max(int(each / np.diff(ticks).mean()), _LEAST_STEPS)
-        labels = (np.concatenate([example.truth.labels for example in pool]) for pool in self._made.values())
+        labels = (np.concatenate([example.truth.labels for example in pool]) for pool in list(self._made.values())[:2])
         ours, theirs = (np.bincount(found, minlength=len(self.setup.labels)) / max(len(found), 1) for found in labels)
         plan = {"images": count, "steps": steps, "imbalance": np.abs(ours - theirs).sum() / 2}
         return {name: torch.tensor(value) for name, value in plan.items()}
 
     def _train(self, arm: str, seed: int, count: int, steps: int, done: Callable[[float], object]) -> dict[str, Tensor]:
         made = {"real": 0, "synthetic_only": BATCH}.get(arm, self.recipe.made)
-        extra = self._pool(arm.removesuffix("_only"), count) if made else []
+        extra = self._pool(arm if arm in self._made else "synthetic", count) if made else []
         detector = Detector(self.setup, self.hardware, self.recipe.seed * _SEEDS + seed)
         detector.learn([(self._real, BATCH - made), (extra, made)], steps, done)
         return _packed(detector.find([example.image for example in self._tests]))
 
+    def matches(self, arm: str, seed: int, count: int, steps: int, done: Callable[[float], object] = float) -> Matches:
+        """What one detector finds in the held-out photos, with `count` made images to learn from."""
+        train = partial(self._train, arm, seed, count, steps, done)
+        found = _unpacked(kept("detections", (self._basis, count, steps, arm, seed), train))
+        return Matches(found, [example.truth for example in self._tests], len(self.setup.labels))
+
     def run(self) -> Section:
         plan = kept("plan", self._basis, partial(self._plan, time.monotonic()))
         count, steps = int(plan["images"]), int(plan["steps"])
-        jobs, truths = list(itertools.product(range(_SEEDS), ARMS)), [example.truth for example in self._tests]
+        jobs = list(itertools.product(range(_SEEDS), ARMS))
         self.reporter.say(f"Training {len(jobs)} detectors for {steps:,} steps each. The same command resumes.")
         arms: dict[str, list[Matches]] = {arm: [] for arm in ARMS}
         with self.reporter.bar() as show:
@@ -184,9 +195,7 @@ class Trial:
                 show(f"{ARMS[jobs[number][1]]}, seed {jobs[number][0] + 1}", (number + share) / len(jobs), left)
 
             for number, (seed, arm) in enumerate(jobs):
-                train = partial(self._train, arm, seed, count, steps, partial(done, number, time.monotonic()))
-                found = _unpacked(kept("detections", (self._basis, count, steps, arm, seed), train))
-                arms[arm].append(Matches(found, truths, len(self.setup.labels)))
+                arms[arm].append(self.matches(arm, seed, count, steps, partial(done, number, time.monotonic())))
         figures = compare(arms, _PAIRS)
         figures |= {"verdict": figures["comparisons"][0]["ap"]["verdict"], "steps": steps, "made_images": count}
         strips = [
@@ -203,11 +212,12 @@ class Trial:
 
     def _protocol(self, count: int, steps: int, imbalance: float) -> str:
         recipe, objects = self.recipe, sum(len(example.truth.labels) for example in self._tests)
+        mixed = "objects drawn onto training photos. Where they stand alone, they are " * self._onto
         return (
             f"The same detector for {steps:,} steps of {BATCH} images in each arm, with {_SEEDS} seeds. There are "
             f"{len(self._samples):,} real training photos, and {count:,} made images of each kind, which fill "
             f"{recipe.made} places of every mixed batch. Synthetic images are "
-            f"{'objects drawn onto training photos' if recipe.onto else 'whole drawn scenes'}. Copy-paste puts "
+            f"{mixed}whole drawn scenes. Copy-paste puts "
             f"feathered training crops on training photos. Both use the model's layouts, and their shares of the "
             f"labels differ by {imbalance:.0%} in all (balance {recipe.balance:g}). AP is on {len(self.held_out):,} "
             f"real held-out photos with {objects:,} objects. Intervals are 95%: from {RESAMPLES:,} paired resamples of "

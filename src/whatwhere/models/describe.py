@@ -24,7 +24,8 @@ def info(model: str | Path | Model) -> dict[str, Any]:
         "parameters": dict(header.parameters),
         "layout_model": header.layouts is not None,
         "config": dict(header.config),
-        "training": header.provenance.model_dump(exclude={"image_hashes", "credit", "terms"}),
-        "credit": header.provenance.credit,
-        "terms": header.provenance.terms,
+        "training": header.provenance.model_dump(exclude={"image_hashes", "credit", "terms", "ancestors"}),
+        "started_from": [ancestor.data for ancestor in header.provenance.ancestors],
+        "credit": header.provenance.in_full("credit"),
+        "terms": header.provenance.in_full("terms"),
     }

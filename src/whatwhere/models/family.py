@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -36,6 +36,9 @@ class Budget(NamedTuple):
 
 class Config(Strict, ABC):
     """The settings that every family has. `--set` reaches each field; `None` is chosen from the data by `fitted`."""
+
+    inherited: ClassVar[frozenset[str]] = frozenset({"width"})
+    """The settings that shape the networks, and so are taken from a model that a run starts from."""
 
     size: int | None = Field(default=None, ge=MIN_SIZE, le=MAX_SIZE)
     """The longer side of the picture, in pixels."""
@@ -133,6 +136,8 @@ class Generator(nn.Module, ABC):
     pathways: Sequence[Pathway] = ("object", "global")
     """Those that can be switched off."""
     text_size = 0
+    magnification = 1.0
+    """How many times finer than its canvas the pixels were from which it learned objects."""
     layered = False
     """Whether it draws each object apart from the rest, with an opacity."""
 
@@ -147,7 +152,7 @@ class Generator(nn.Module, ABC):
     def detail(self, label: int) -> tuple[float, float]:
         """The fewest and the most pixels of real detail that a label's objects have along their box's longer side.
 
-        Between the two, an object has as many as its box has on the model's own canvas.
+        Between the two, an object has as many as its box has on the model's own canvas, times `magnification`.
         """
         raise NotImplementedError
 
@@ -212,6 +217,8 @@ class Recipe(nn.Module, ABC):
     """A generator, the networks that only training needs, and the losses."""
 
     generator: Generator
+    watched = False
+    """Whether its pictures come steadily closer to the data, so that a run can tell a collapse by their distance."""
 
     @abstractmethod
     def phases(self) -> list[Phase]:
@@ -224,6 +231,10 @@ class Recipe(nn.Module, ABC):
     @abstractmethod
     def parameter_counts(self) -> dict[str, int]:
         """The trainable weights of the image networks: `generator` and `discriminator`."""
+
+    def renamed(self, weights: dict[str, Tensor], spec: DataSpec) -> dict[str, Tensor]:
+        """The weights of a recipe for other data, with each label's own moved to that label's place here."""
+        return weights
 
     def prepare(self, batches: Batches) -> None:
         """Before a run's first step: measure what the losses need to know about the data, and load given weights."""

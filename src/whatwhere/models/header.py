@@ -1,7 +1,7 @@
 """Where a model file is found, and what it holds besides the weights."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 from torch import Tensor
@@ -16,6 +16,15 @@ MODEL_FILE = "model.safetensors"
 """The model's name in a run folder."""
 
 REMEDY = "Copy it again from its source, or make it with `whatwhere train`."
+
+
+class Ancestor(BaseModel):
+    """The data of a model from whose weights a run started."""
+
+    data: str
+    credit: str
+    terms: str
+    image_hashes: list[str]
 
 
 class Provenance(BaseModel):
@@ -35,6 +44,17 @@ class Provenance(BaseModel):
     """This and `merge_labels` are as they were given to `train`."""
     image_hashes: list[str]
     """`Sample.digest` of every training image."""
+    ancestors: list[Ancestor] = []
+    """From the nearest."""
+    distance: float | None = None
+    """Of its pictures from the training images, where the run measured that."""
+
+    def in_full(self, field: Literal["credit", "terms"]) -> str:
+        """The credit or the terms, and then those that came with the weights that it started from."""
+        inherited = (
+            f"Started from a model of {a.data}: {getattr(a, field)}" for a in self.ancestors if getattr(a, field)
+        )
+        return "; ".join(filter(None, [getattr(self, field), *inherited]))
 
 
 class Header(BaseModel):

@@ -24,7 +24,7 @@ ENLARGEMENT = 2.0
 """Over how many of a sharp photo's pixels one pixel of an object's detail may be spread."""
 
 _LIGHTS = 32  # So many of the model's own backgrounds are compared with the photo.
-_THUMBNAIL = (8, 8)
+_THUMBNAIL = (24, 24)
 _MOST_GAIN = 1.15  # Colour may be what a label means, so the light changes it only a little.
 _GRAIN_STREAM = np.uint64(0xA0761D6478BD642F)
 
@@ -45,11 +45,15 @@ def longer_side(obj: SceneObject, size: tuple[int, int]) -> float:
     return max(obj.box[2] * size[0], obj.box[3] * size[1])
 
 
+def _learned_side(model: "Model", obj: SceneObject) -> float:
+    return model.generator.magnification * longer_side(obj, model.size)
+
+
 def largest_side(model: "Model", obj: SceneObject, size: tuple[int, int], edge_width: float) -> float:
     """In pixels, the longer side that a box of this label and shape may have on a photo of this size and softness."""
     limit, (least, most) = max(ENLARGEMENT, edge_width), model.generator.detail(model.labels.index(str(obj.label)))
     # Between the two, detail grows with the box, so that the enlargement is that of the whole picture.
-    return limit * (most if longer_side(obj, size) <= limit * longer_side(obj, model.size) else least)
+    return limit * (most if longer_side(obj, size) <= limit * _learned_side(model, obj) else least)
 
 
 def working_scale(model: "Model", objects: Sequence[SceneObject], size: tuple[int, int], edge_width: float) -> float:
@@ -58,7 +62,7 @@ def working_scale(model: "Model", objects: Sequence[SceneObject], size: tuple[in
     for obj in objects:
         if (side := longer_side(obj, size)) > largest_side(model, obj, size, edge_width):
             least, most = model.generator.detail(model.labels.index(str(obj.label)))
-            scales.append(ENLARGEMENT * min(max(longer_side(obj, model.size), least), most) / side)
+            scales.append(ENLARGEMENT * min(max(_learned_side(model, obj), least), most) / side)
     return min(scales)
 
 

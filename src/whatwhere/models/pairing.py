@@ -10,7 +10,7 @@ from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import REAL, SYNTH_RECORD
 from whatwhere.models.family import Generator
-from whatwhere.models.header import Header
+from whatwhere.models.header import Ancestor, Header, Provenance
 from whatwhere.models.presets import configure
 from whatwhere.scene import Scene, SceneObject
 
@@ -34,13 +34,13 @@ def _real(data: Dataset) -> Dataset:
     return Dataset(real, data.problems, data.name) if real else data
 
 
-def _seen(header: Header) -> set[str]:
-    return {digest.partition("@")[0] for digest in header.provenance.image_hashes}
+def _seen(*sources: Provenance | Ancestor) -> set[str]:
+    return {digest.partition("@")[0] for source in sources for digest in source.image_hashes}
 
 
 def doubt(header: Header, data: Dataset) -> str:
     """A sentence on why the held-out images of `data` may not be new to the model, if there is a reason."""
-    if not (seen := _seen(header)):
+    if not (seen := _seen(header.provenance)):
         return "The model does not record its training images, so it may have seen the held-out ones."
     if missing := len(seen - {sample.file_digest for sample in data}):
         return (
@@ -53,9 +53,9 @@ def doubt(header: Header, data: Dataset) -> str:
 def as_trained(header: Header, given: Data) -> Dataset:
     """`given` with the model's labels, and with a split for each sample, as `train` chose them.
 
-    No image that the model was trained on is held out, whichever split the files put it in.
+    No image that the model, or one that it started from, was trained on is held out, whatever the files say.
     """
-    data, seen = _real(as_dataset(given)), _seen(header)
+    data, seen = _real(as_dataset(given)), _seen(header.provenance, *header.provenance.ancestors)
 
     def was_seen(sample: Sample) -> bool:
         return sample.file_digest in seen

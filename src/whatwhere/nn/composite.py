@@ -19,6 +19,7 @@ class Patch(NamedTuple):
     colour: NDArray[np.float32]
     """Channels x height x width, from -1 to 1, premultiplied by the opacity."""
     opacity: NDArray[np.float32]
+    """Below 0 where it brightens what lies beneath."""
 
     @property
     def window(self) -> tuple[slice, slice]:
@@ -109,6 +110,11 @@ def _stretched(
 
     table = np.column_stack([stacks, rows, index.cpu().numpy(), first[:, ::-1], spans[:, ::-1]])
     return [_Placement(*row) for row in table.tolist()], layers
+
+
+def over(sprites: Tensor, behind: Tensor) -> Tensor:
+    """Premultiplied sprites on pictures of their own size."""
+    return sprites[:, :-1].addcmul(1 - sprites[:, -1:], behind)
 
 
 def composite(canvas: Tensor, sprites: Tensor, boxes: Tensor, index: Tensor) -> Tensor:

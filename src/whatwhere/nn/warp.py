@@ -7,6 +7,9 @@ each object, and `index` gives the image that each belongs to. Sizes are (height
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+_ALIASED_FROM = 1.25  # Source pixels to one of the crop's.
 
 
 def _positions(pixels: Tensor, start: Tensor, length: Tensor, source: int, target: int, aligned: bool) -> Tensor:
@@ -104,6 +107,33 @@ def crop(
     short = rows @ bands.view(count, band, channels * image_width)
     crops = short.view(count, size[0] * channels, image_width) @ columns.mT
     return crops.view(count, size[0], channels, size[1]).transpose(1, 2)
+
+
+def quick_crop(images: Tensor, boxes: Tensor, index: Tensor, side: int) -> Tensor:
+    """As `crop` with `antialias`, but a box that is hardly larger than `side` costs only its own pixels."""
+    _, channels, height, width = images.shape
+    x, y, across, down = boxes.unbind(1)
+    # The images are stacked into one, with an empty row beneath each.
+    tall = F.pad(images.transpose(0, 1), (0, 0, 0, 1)).reshape(1, channels, -1, width)
+    ys = _positions(_range(side, y), y, down, height, side, False).clamp(-1, height) + index[:, None] * (height + 1)
+    xs = _positions(_range(side, x), x, across, width, side, False)
+    xs, ys = torch.broadcast_tensors((2 * xs[:, None] + 1) / width - 1, (2 * ys[:, :, None] + 1) / tall.shape[2] - 1)
+    crops = F.grid_sample(tall, torch.stack([xs, ys], dim=3).view(1, -1, side, 2), align_corners=False)
+    crops = crops.view(channels, -1, side, side).transpose(0, 1).contiguous()
+    if (large := (across * width).maximum(down * height) > _ALIASED_FROM * side).any():
+        crops[large] = crop(images, boxes[large], index[large], (side, side), antialias=True)
+    return crops
+
+
+def through(patches: Tensor, boxes: Tensor) -> Tensor:
+    """Square patches as they come back when they are pasted over `boxes`, which are in pixels, and cropped again."""
+    side = patches.shape[2]
+    start, length = boxes.T.reshape(2, -1)
+    taps = start.floor()[:, None] - 1 + _range(side + 3, start)
+    back = _tent(_positions(_range(side, start), start, length, 1, side, False), taps, None)
+    both = back @ paste_weights(taps, start, length, side, 1, antialias=True)
+    columns, rows = both.where(length[:, None, None] < side, torch.eye(side, device=both.device)).chunk(2)
+    return resample(patches, rows, columns)
 
 
 def at_least(boxes: Tensor, side: float) -> Tensor:

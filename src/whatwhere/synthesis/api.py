@@ -60,6 +60,7 @@ def synth(
     balance: float = DEFAULT_BALANCE,
     onto: Data | None = None,
     with_data: Data | None = None,
+    whole: bool = False,
     captions: Sequence[str] | Path | None = None,
     image_format: ImageFormat | None = None,
     quiet: bool = False,
@@ -68,6 +69,7 @@ def synth(
 
     `balance`, from 0 to 1, favours rare labels. With `onto`, objects are added to that data's training images.
     `with_data` adds real images: those for training beside the drawn ones, and the held-out ones in their own splits.
+    Its training images are also the ones to draw onto, which helps a detector more, unless `whole` asks for scenes.
     `captions`, a list or the `Path` of a file with one a line, are taken in turn. Images are PNG, or JPEG for VOC.
     """
     if format not in _WRITERS:
@@ -76,11 +78,15 @@ def synth(
     plan = Plan(model, seed, balance, _read_captions(captions) if isinstance(captions, Path) else captions or ())
     summary, reporter = Summary(checked(count), seed, balance), Reporter(quiet)
     if onto is not None:
+        if whole:
+            raise WhatwhereError("whole asks for scenes that are drawn from nothing. Give that or onto, not both.")
         require_layers(model)
     with new_folder(Path(out)) as folder:
         real = Dataset(()) if with_data is None else as_trained(model.header, with_data)
         photos = Dataset(()) if onto is None else real if onto == with_data else as_trained(model.header, onto)
-        additions = None if onto is None else Additions(plan, _for_training(photos, real))
+        if onto is None and not (whole or plan.captions) and model.generator.layered and _for_training(real, real):
+            photos = real
+        additions = Additions(plan, _for_training(photos, real)) if photos or onto is not None else None
         real = _validated(real, summary)
         if select(real, "val") and (note := doubt(model.header, real)):
             summary.notes.append(note)
@@ -89,7 +95,9 @@ def synth(
         items: Iterator[Item] = itertools.chain(_counted(pairs, summary, reporter), real)
         _writer(model, format, Dataset([*real, *photos]), seed, image_format)(items, folder)
         summary.notes += _notes(additions, count) if additions else []
-        facts = model.header.provenance.model_dump(include={"data", "steps", "credit", "terms"})
+        origin = model.header.provenance
+        facts = origin.model_dump(include={"data", "steps"})
+        facts |= {"credit": origin.in_full("credit"), "terms": origin.in_full("terms")}
         record = asdict(summary) | {"format": format, "model": {"preset": model.header.preset} | facts}
         (folder / SYNTH_RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
     for note in summary.notes:

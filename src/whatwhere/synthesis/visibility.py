@@ -76,8 +76,8 @@ def seen_by_opacity(
     for place in reversed(range(len(objects))):
         if (patch := patches[place]) is None:
             continue
-        window = clear[patch.window]
-        if (showing := window * patch.opacity).sum() < LEAST_SEEN * patch.opacity.sum():
+        window, opacity = clear[patch.window], patch.opacity.clip(0)
+        if (showing := window * opacity).sum() < LEAST_SEEN * opacity.sum():
             continue
         labelled, before = _uncovered(objects[place], clear), window.copy()
         window -= showing

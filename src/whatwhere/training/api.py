@@ -15,12 +15,13 @@ from whatwhere.data.reading import Data, as_dataset
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
 from whatwhere.models.family import Budget, Config
-from whatwhere.models.header import Header, Provenance
+from whatwhere.models.header import Ancestor, Header, Provenance
 from whatwhere.models.layouts.fitting import fit_layouts
 from whatwhere.models.model import Model
 from whatwhere.models.presets import configure
 from whatwhere.progress import Reporter
 from whatwhere.training.hardware import Hardware, enough_memory
+from whatwhere.training.inheriting import Parent
 from whatwhere.training.loop import Trainer
 from whatwhere.training.plan import Plan
 from whatwhere.training.preview import Preview
@@ -85,6 +86,7 @@ def train(
     batch_size: int | None = None,
     size: int | None = None,
     seed: int | None = None,
+    init: str | Path | None = None,
     settings: Mapping[str, object] | None = None,
     merge_labels: str | Mapping[str, str] | None = None,
     resplit: float | None = None,
@@ -99,7 +101,8 @@ def train(
     The same call again resumes, and a larger budget (`minutes` or `steps`) continues the run. `settings` reaches any
     field of the preset's configuration. `credit` and `terms` describe the data, and are stored in the model file.
     `merge_labels` is one label for every object, or a map from old labels to new ones. `resplit` pools the data's
-    splits and holds out that share instead. Under `torchrun`, the processes share the work.
+    splits and holds out that share instead. `init` is a model whose weights the run starts from. Under `torchrun`, the
+    processes share the work.
     """
     budget = _budget(minutes, steps)
     options = {"batch_size": batch_size, "size": size, "seed": seed}
@@ -116,9 +119,15 @@ def train(
             everything = relabelling.merge_labels(everything, merge_labels)
         reporter.say(summary(everything))
         run, asked, spec = Run(Path(out).expanduser()), config.model_dump(mode="json"), None
-        if (stored := run.stored()) and run.checkpoint.exists() and (stored.preset, stored.asked) == (preset, asked):
+        init, parent, ancestors = None if init is None else str(init), None, list[Ancestor]()
+        if (stored := run.stored()) and run.checkpoint.exists():
             # What the run took from other models is in its checkpoint, and those may have moved or changed since.
-            config, spec = configure(preset, stored.config), stored.spec
+            init, ancestors = init or stored.init, stored.ancestors
+            if (stored.preset, stored.asked) == (preset, asked):
+                config, spec = configure(preset, stored.config), stored.spec
+        elif init is not None:
+            parent = Parent.read(init, preset)
+            config, ancestors = parent.shaping(config, {*given, *settings}), parent.ancestors
         usable = config.usable(everything)
         training = _training_split(usable, config)
         if spec is None:
@@ -135,6 +144,8 @@ def train(
             data=training.name,
             merge_labels=dict(merge_labels) if isinstance(merge_labels, Mapping) else merge_labels,
             resplit=resplit,
+            init=init,
+            ancestors=ancestors,
             fingerprint=fingerprint(training),
             credit=credit,
             terms=terms,
@@ -145,6 +156,10 @@ def train(
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(config.seed)
                 recipe = config.recipe(spec, [counts.get(label, 0) for label in spec.labels])
+            if parent:
+                reporter.say(
+                    f"Starting from {init}, which gives {parent.bequeath(recipe):.0%} of the generator's weights."
+                )
             state = State(recipe, config, hardware, ranks)
             batches = _batches(training, spec, run, config.seed, state, reporter)
             provenance = Provenance(
@@ -158,6 +173,7 @@ def train(
                 merge_labels=record.merge_labels,
                 resplit=resplit,
                 image_hashes=[sample.digest for sample in training],
+                ancestors=ancestors,
             )
             parameters = recipe.parameter_counts()
             header = Header(

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -23,6 +24,7 @@ from whatwhere.training.plan import Plan
 from whatwhere.training.preview import Preview
 from whatwhere.training.run import Run
 from whatwhere.training.state import State
+from whatwhere.training.watch import Watch, collapsed
 
 LOG_SECONDS = 1
 CHECKPOINT_SECONDS = 10
@@ -170,8 +172,31 @@ class Trainer:
             raise self._diverged("the networks' outputs are") from None
         self.header.provenance.steps, self.header.provenance.seconds = position.step, round(position.seconds, 1)
         model = Model(generator, self.header).to(self.state.hardware.device.type)
-        model.save(self.run.model)
         save_png(self.preview.draw(model), self.run.previews / f"{position.step:07d}.png")
+        (self._sound(model) if self.state.recipe.watched else model).save(self.run.model)
+
+    @cached_property
+    def _watch(self) -> Watch:
+        return Watch(self._final_batches)
+
+    def _sound(self, model: Model) -> Model:
+        """`model`, or the run's best if it has collapsed."""
+        facts = model.header.provenance
+        facts.distance = distance = round(self._watch(model), 4)
+        best = read_model(self.run.best)[0].provenance if self.run.best.exists() else None
+        if best is None or best.distance is None or distance <= best.distance:
+            model.save(self.run.best)
+        elif collapsed(distance, best.distance):
+            self.reporter.say(
+                f"The run has collapsed: at step {facts.steps:,} its pictures lie {distance:.2f} from the training "
+                f"images, and at step {best.steps:,} they lay {best.distance:.2f}. {self.run.model} keeps that best "
+                "model unless the run recovers. If it does not, use a lower learning_rate in a new folder."
+            )
+            header = model.header.model_copy(deep=True)
+            header.provenance.steps, header.provenance.seconds = best.steps, best.seconds
+            header.provenance.distance = best.distance
+            return Model(load(self.run.best).generator, header)
+        return model
 
     def _diverged(self, subject: str) -> WhatwhereError:
         kept = f"{self.run.model} is the last good model." if self.run.model.exists() else "No model was saved yet."

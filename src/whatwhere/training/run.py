@@ -14,7 +14,7 @@ from whatwhere.data.dataset import Dataset
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import PARTIAL, RUN_RECORD, atomic_file
-from whatwhere.models.header import MODEL_FILE
+from whatwhere.models.header import MODEL_FILE, Ancestor
 from whatwhere.models.storage import FORMAT
 
 _REMEDY = "Train into a new folder."
@@ -42,6 +42,9 @@ class Record(BaseModel):
     data: str
     merge_labels: str | dict[str, str] | None = None
     resplit: float | None = None
+    init: str | None = None
+    """The model that it started from, as that was named."""
+    ancestors: list[Ancestor] = []
     fingerprint: str
     credit: str
     terms: str
@@ -51,6 +54,8 @@ class Record(BaseModel):
     def differences(self, other: "Record") -> list[str]:
         if self.preset != other.preset:
             return [f"preset {self.preset}, not {other.preset}"]
+        if self.init != other.init:
+            return [f"a start from {self.init or 'scratch'}, not from {other.init}"]
         if self.fingerprint != other.fingerprint:
             options = ((key, getattr(self, key), getattr(other, key)) for key in ("merge_labels", "resplit"))
             found = [f"{key}={ours!r}, not {theirs!r}" for key, ours, theirs in options if ours != theirs]
@@ -66,6 +71,7 @@ class Run:
         self.record = folder / RUN_RECORD
         self.model = folder / MODEL_FILE
         self.checkpoint = folder / "checkpoint.safetensors"
+        self.best = folder / "best.safetensors"
         self.log = folder / "log.jsonl"
         self.previews = folder / "previews"
         self.cache = folder / "cache"
@@ -107,7 +113,7 @@ class Run:
     def _continued(self, record: Record) -> Record | None:
         """The run that `record` continues, if there is one."""
         if (stored := self.stored()) is None:
-            for path in (self.model, self.checkpoint, self.log, self.previews, self.cache):
+            for path in (self.model, self.best, self.checkpoint, self.log, self.previews, self.cache):
                 if path.exists():
                     raise WhatwhereError(f"{self.folder} is not a run, and training would overwrite {path}. {_REMEDY}")
             return None

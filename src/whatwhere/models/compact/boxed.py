@@ -7,26 +7,38 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from whatwhere.data.batches import Layout
+from whatwhere.data.batches import Closeups, Layout
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.generator import CompactGenerator, Sprites
 from whatwhere.models.compact.losses import Losses, box_map, hinge, noisy, overflow, pixel_loss
-from whatwhere.models.compact.teachers import ObjectDiscriminator, ObjectEncoder, Tone
+from whatwhere.models.compact.scenery import LOCAL_NOISE, Backdrop
+from whatwhere.models.compact.smoothing import dilated
+from whatwhere.models.compact.teachers import LocalEncoder, ObjectDiscriminator, ObjectEncoder, Tone
+from whatwhere.nn.composite import over
+from whatwhere.nn.warp import quick_crop, through
 
 if TYPE_CHECKING:
     from whatwhere.models.compact.config import CompactConfig
 
+_REBUILT = 24 * 64**2  # The most pixels of objects with local codes in a step. Rare labels are favoured.
+_FLOWING = 64  # So many of their maps, some more than once, teach the flow.
 _JUDGED = 32  # The most objects in a step that the discriminator sees.
 _STRAYS = 24  # How many of those are drawn again from odd codes.
 _STRAY_NOISE = 1.3
+_SCENE_NOISE = 5  # Times that on a box.
+_CROWDED = 0.4  # Where boxes overlap, this counts as clutter, in units of the contrast.
+_SHADE_COST = 0.05
 
 
-class Backdrop(NamedTuple):
-    """What the global pathway made of some images. No gradient reaches it, or it would learn ghosts of the objects."""
+class Shown(NamedTuple):
+    """Real images, and some of their objects."""
 
-    codes: Tensor
     images: Tensor
-    clutter: Tensor
+    layout: Layout
+    closeups: Closeups | None
+
+    def take(self, objects: Tensor) -> "Shown":
+        return Shown(self.images, self.layout.take(objects), self.closeups and self.closeups.take(objects))
 
 
 class Encoded(NamedTuple):
@@ -35,94 +47,190 @@ class Encoded(NamedTuple):
     codes: Tensor
 
 
+class Rebuilt(NamedTuple):
+    shown: Shown
+    weights: Tensor
+    """How much each object is to count."""
+    unshared: Tensor
+    """A map that is 0 on the objects that were not rebuilt."""
+    behind: Tensor
+    """The backdrop in each object's frame."""
+    encoded: Encoded
+    conditions: Tensor
+    described: Tensor
+    local: Tensor | None
+    sprites: Sprites
+
+
+def _matte(sprites: Sprites) -> Tensor:
+    """All that an object touches, however faintly."""
+    touch = sprites.opacity if sprites.shade is None else sprites.opacity + 2 * sprites.shade.abs()
+    return dilated((3 * touch.detach()).clamp(max=1), 3)
+
+
 class BoxTeacher(nn.Module):
     label_weights: Tensor
     core: Tensor
     rim: Tensor
+    thrift: Tensor
 
     def __init__(self, config: "CompactConfig", spec: DataSpec, generator: CompactGenerator, counts: list[int]) -> None:
         super().__init__()
         self.config = config
-        self.encoder = ObjectEncoder(spec.channels, generator.frame, config.object_code, config.width)
+        whole = ObjectEncoder(spec.channels, generator.frame, config.object_code, config.width)
+        self.encoder = nn.ModuleDict({"whole": whole})
+        if generator.has_local:
+            self.encoder["local"] = LocalEncoder(2 * spec.channels, config.width)
         self.discriminator = ObjectDiscriminator(spec.channels, generator.frame, len(spec.labels), config.width)
         amounts = torch.tensor(counts, dtype=torch.float32)
         weights = (amounts + 0.01 * amounts.max()).rsqrt()  # Rare labels count for more, up to ten times.
         self.register_buffer("label_weights", weights * amounts.sum() / (weights * amounts).sum(), persistent=False)
         self.register_buffer("core", (1 - generator.radius / 0.7).relu(), persistent=False)
+        # On a patterned ground, a pale object must not turn clear just because it stood on pale places.
+        thrift = ((generator.radius - 0.45) / 0.3).clamp(-0.3, 1) if generator.has_slip else torch.ones(())
+        self.register_buffer("thrift", thrift, persistent=False)
         self.register_buffer("rim", ((generator.radius - 0.8) / 0.3).clamp(0, 1), persistent=False)
 
-    def encode(self, generator: CompactGenerator, tone: Tone, images: Tensor, layout: Layout) -> Encoded:
-        crops, geometry = generator.crops(images, layout), generator.geometry(layout.boxes)
+    def encode(self, generator: CompactGenerator, tone: Tone, shown: Shown) -> Encoded:
+        images, layout, closeups = shown
+        if closeups is None:
+            crops = generator.crops(images, layout)
+        else:
+            frames, (start, extent) = generator.frames(layout), closeups.regions.chunk(2, dim=1)
+            within = torch.cat([frames[:, :2] - start, frames[:, 2:]], dim=1) / extent.repeat(1, 2)
+            with torch.autocast(images.device.type, enabled=False):
+                crops = quick_crop(closeups.pixels, within, torch.arange(len(frames)).to(layout.index), generator.frame)
+        geometry = generator.geometry(layout.boxes)
         known = torch.cat([generator.label(layout.labels), geometry], dim=1)
-        return Encoded(crops, geometry, self.encoder(tone(crops), known))
+        return Encoded(crops, geometry, self.encoder["whole"](tone(crops), known))
+
+    def rebuild(
+        self, generator: CompactGenerator, tone: Tone, shown: Shown, backdrop: Backdrop, rng: torch.Generator
+    ) -> Rebuilt:
+        config, weights = self.config, self.label_weights[shown.layout.labels]
+        unshared = torch.ones_like(shown.images[:, :1])
+        if generator.has_local and len(weights) > (most := _REBUILT // generator.frame**2):
+            order = weights.square().multinomial(len(weights), generator=rng)
+            rest, taken = shown.layout.take(order[most:]), order[:most].sort().values
+            unshared = generator.without(unshared, rest)
+            shown, weights = shown.take(taken), weights[taken].sqrt()
+        layout = shown.layout
+        encoded, behind = self.encode(generator, tone, shown), generator.crops(backdrop.images, layout)
+        scenes = noisy(backdrop.codes[layout.index], _SCENE_NOISE * (config.box_noise or 0), rng)
+        conditions = torch.cat([noisy(encoded.geometry, config.box_noise, rng), scenes], dim=1)
+        described = generator.described(layout.labels, conditions, noisy(encoded.codes, config.object_noise, rng))
+        local = None
+        if generator.has_local:
+            local = self.encoder["local"](torch.cat([tone(encoded.crops), (encoded.crops - behind) / tone.contrast], 1))
+        sprites = generator.sprites(described, local if local is None else noisy(local, LOCAL_NOISE, rng))
+        return Rebuilt(shown, weights, unshared, behind, encoded, conditions, described, local, sprites)
+
+    @torch.no_grad()
+    def free(self, generator: CompactGenerator, rebuilt: Rebuilt) -> Tensor:
+        """1 where the images show none of the objects. The oval in a box is always taken for its object."""
+        return generator.without(rebuilt.unshared, rebuilt.shown.layout, _matte(rebuilt.sprites))
 
     def lesson(
+        self, generator: CompactGenerator, tone: Tone, backdrop: Backdrop, rebuilt: Rebuilt, rng: torch.Generator
+    ) -> Iterator[Losses]:
+        """The losses of rebuilding, then the discriminator's, and then the generator's against the discriminator."""
+        (real, layout, closeups), weights, _, behind, encoded, _, described, local, sprites = rebuilt
+        with torch.autocast(real.device.type, enabled=False):
+            images = generator.lay(backdrop.images, whole := sprites.premultiplied(), layout)
+            losses, calm = self._rebuilding(generator, tone, images - real, backdrop, rebuilt, whole)
+        if local is not None:
+            picks = calm.multinomial(_FLOWING, replacement=True, generator=rng)
+            errors = generator.object_flow.errors(local.detach()[picks], described.detach()[picks], rng)
+            losses |= {"local_codes": overflow(local), "local_flow": errors.mean()}
+
+        chosen = weights.multinomial(min(len(weights), _JUDGED), generator=rng)
+        judged, sharp, ground = layout.take(chosen), whole[chosen], behind[chosen]
+        with torch.autocast(real.device.type, enabled=False):
+            soft = through(sharp, generator.frames(judged) * generator.canvas.repeat(2))
+            seen = soft if closeups is None else sharp
+            alone, matte = over(seen, ground), _matte(sprites)[chosen]
+            # What its neighbours add is taken out of the real object, so that neither side shows them.
+            true = encoded.crops[chosen] - (generator.crops(images, judged) - over(soft, ground)).detach()
+            matte = matte * generator.crops(rebuilt.unshared, judged)
+            if closeups is not None:
+                losses["closeups"] = pixel_loss(alone - true, matte, matte) / matte.numel()
+            true = alone.detach().lerp(true, matte)
+        yield losses
+        # Half of the objects are shown on another's ground, where whatever they took from their own stands out.
+        moved = torch.rand(len(chosen), generator=rng, device=real.device) < 0.5
+        fake = alone.where(~moved[:, None, None, None], over(seen, ground.roll(1, 0)))
+        yield from self._contest(generator, tone, rebuilt, chosen, true, fake, ~moved, rng)
+
+    def _contest(
         self,
         generator: CompactGenerator,
         tone: Tone,
-        real: Tensor,
-        layout: Layout,
-        backdrop: Backdrop,
+        rebuilt: Rebuilt,
+        chosen: Tensor,
+        true: Tensor,
+        fake: Tensor,
+        paired: Tensor,
         rng: torch.Generator,
     ) -> Iterator[Losses]:
-        """The losses of rebuilding, then the discriminator's, and then the generator's against the discriminator."""
-        config = self.config
-        encoded = self.encode(generator, tone, real, layout)
-        conditions = torch.cat([noisy(encoded.geometry, config.box_noise, rng), backdrop.codes[layout.index]], dim=1)
-        sprites = generator.sprites(layout.labels, conditions, noisy(encoded.codes, config.object_noise, rng))
-        with torch.autocast(real.device.type, enabled=False):
-            images = generator.lay(backdrop.images, sprites, layout)
-            clutter = generator.crops(backdrop.clutter, layout)
-            losses = self._rebuilding(generator, tone, images - real, layout, encoded, sprites, clutter)
-        yield losses
-
-        count = min(len(layout.labels), _JUDGED)
-        chosen = self.label_weights[layout.labels].multinomial(count, generator=rng)
-        judged = layout.take(chosen)
-        # Real and rebuilt crops are made to differ only on the object, so nothing is gained by painting its neighbours.
-        matte = F.max_pool2d((2 * sprites.opacity[chosen].detach()).clamp(max=1), 3, 1, 1)
-        rebuilt = generator.crops(images, judged)
-        true, fake = (tone(rebuilt.detach().lerp(crops, matte)) for crops in (encoded.crops[chosen], rebuilt))
-        on_real, on_fake = self.discriminator(torch.cat([true, fake.detach()]), judged.labels.repeat(2)).split(count)
-        naming = F.cross_entropy(on_real.label_logits, judged.labels)
+        """The `paired` fakes differ from the true ones only on the object, so that their features can be matched."""
+        config, labels, count = self.config, rebuilt.shown.layout.labels[chosen], len(chosen)
+        on_real, on_fake = self.discriminator(tone(torch.cat([true, fake.detach()])), labels.repeat(2)).split(count)
+        naming = F.cross_entropy(on_real.label_logits, labels)
         yield {"discriminator": hinge(on_real.real, on_fake.real), "discriminator_labels": naming}
 
         # Drawing meets codes that no training object had. Those, too, must give an object of the right label.
-        strays, odd = judged.take(slice(_STRAYS)), chosen[:_STRAYS]
-        colour, opacity = generator.sprites(
-            strays.labels, conditions[odd], noisy(encoded.codes[odd].detach(), _STRAY_NOISE, rng)
-        )
-        shown = torch.cat([fake, tone(generator.crops(backdrop.images, strays).lerp(colour, opacity))])
-        on_fake, on_strays = self.discriminator(shown, torch.cat([judged.labels, strays.labels])).split(count)
+        odd = chosen[: 0 if generator.has_local else _STRAYS]
+        if len(odd):
+            codes = noisy(rebuilt.encoded.codes[odd].detach(), _STRAY_NOISE, rng)
+            strays = generator.sprites(generator.described(labels[:_STRAYS], rebuilt.conditions[odd], codes))
+            fake = torch.cat([fake, rebuilt.behind[odd].lerp(strays.colour, strays.opacity)])
+        on_fake, on_strays = self.discriminator(tone(fake), torch.cat([labels, labels[: len(odd)]])).split(count)
         wanted, weight = on_real.features.detach(), tone.contrast * (config.adversarial or 0)
-        matching = tone.contrast * (config.matching or 0)
-        yield {
+        gap = ((on_fake.features - wanted).abs().mean(1) * paired).sum() / paired.sum().clamp(min=1)
+        losses = {
             "adversarial": -weight * on_fake.real.mean(),
-            "labels": 2 * weight * F.cross_entropy(on_strays.label_logits, strays.labels),
-            "features": matching * F.l1_loss(on_fake.features, wanted) / wanted.abs().mean(),
+            "features": tone.contrast * (config.matching or 0) * gap / wanted.abs().mean(),
         }
+        if len(odd):
+            losses["labels"] = 2 * weight * F.cross_entropy(on_strays.label_logits, labels[:_STRAYS])
+        yield losses
 
     def _rebuilding(
         self,
         generator: CompactGenerator,
         tone: Tone,
         error: Tensor,
-        layout: Layout,
-        encoded: Encoded,
-        sprites: Sprites,
-        clutter: Tensor,
-    ) -> Losses:
+        backdrop: Backdrop,
+        rebuilt: Rebuilt,
+        whole: Tensor,
+    ) -> tuple[Losses, Tensor]:
+        """Also gives how much each object counted."""
+        layout, sprites, size = rebuilt.shown.layout, rebuilt.sprites, error.shape[2:]
+        crowded = (box_map(layout, layout.boxes, size) > 1) * (_CROWDED * tone.contrast)
+        clutter = generator.crops(F.interpolate(backdrop.clutter, size) + crowded, layout)
         # Every object counts alike, whatever its size, except that those on a well-explained background teach best.
         calm = 1 / (0.05 + clutter.mean((1, 2, 3)))
-        weights = self.label_weights[layout.labels] * calm / calm.sum()
+        weights = rebuilt.weights * calm / (rebuilt.weights.mean() * calm.sum() if generator.has_local else calm.sum())
         frames = generator.frames(layout)
         areas = (frames[:, 2:] * generator.canvas + 1).prod(1)
-        pixel_weights = box_map(layout, frames, error.shape[2:], weights / areas)
-        cost = self.config.opacity_cost * tone.contrast + self.config.clutter_cost * clutter * self.rim
+        pixel_weights = box_map(layout, frames, size, weights / areas) * (0.5 + 0.5 * rebuilt.unshared)
+        cost = self.config.opacity_cost * tone.contrast * self.thrift + self.config.clutter_cost * clutter * self.rim
+        # A faint, lurid layer would paint a neighbour almost for free, so the change that it makes has a cost too.
+        change = (over(whole, rebuilt.behind) - rebuilt.behind).abs().mean(1, keepdim=True)
+        cost = (
+            cost * sprites.opacity
+            + 3 * self.config.clutter_cost * (clutter / tone.contrast).clamp(max=0.6) * self.rim.square() * change
+        )
+        if sprites.shade is not None:
+            cost = cost + _SHADE_COST * sprites.shade.abs()
         return {
             "objects": pixel_loss(error, pixel_weights, pixel_weights),
-            "opacity": (sprites.opacity * cost).mean((1, 2, 3)) @ weights,
+            "opacity": cost.mean((1, 2, 3)) @ weights,
+            "outlines": (self.config.outline_cost or 0)
+            * tone.contrast
+            * sum(sprites.opacity.diff(dim=axis).abs().mean((1, 2, 3)) for axis in (2, 3))
+            @ weights,
             # The middle's colour is also taught directly, or an object that once turned clear could never come back.
-            "colour": 0.4 * ((sprites.colour - encoded.crops).square() * self.core).mean(),
-            "object_codes": overflow(encoded.codes),
-        }
+            "colour": 0.4 * ((sprites.colour - rebuilt.encoded.crops).square() * self.core).mean(),
+            "object_codes": overflow(rebuilt.encoded.codes),
+        }, weights

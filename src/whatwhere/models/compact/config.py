@@ -4,36 +4,45 @@ import math
 import statistics
 from typing import Self
 
+import numpy as np
 from pydantic import Field, field_validator
 
+from whatwhere.data.batches import Feed, turns_of
 from whatwhere.data.dataset import Dataset
 from whatwhere.data.holdout import select
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.generator import CompactGenerator
-from whatwhere.models.compact.prior import PER_COMPONENT
+from whatwhere.models.compact.prior import components_for
 from whatwhere.models.compact.recipe import CompactRecipe
+from whatwhere.models.compact.sizing import kind_of_ground, magnification
 from whatwhere.models.family import Budget, Config
 from whatwhere.text.words import common_words
 
 _OBJECTS_PER_STEP, _POSED_PER_STEP = 64, 8
-_PIXELS_PER_STEP = 300_000
+_PIXELS_PER_STEP = 600_000
 _COMPONENTS = 640  # Over all labels. Each takes 2 kB of the model file.
+_LARGE = 80  # Pixels on the canvas.
 
-_FEW, _MANY = 2_000, 100_000
+_AMOUNTS = (200, 2_000, 100_000)
 _BY_AMOUNT = {
-    "object_noise": (1.0, 0.6),
-    "box_noise": (0.15, 0.0),
-    "variety": (1.0, 1.25),
-    "adversarial": (0.02, 0.06),
-    "matching": (0.5, 1.4),
+    "object_noise": (0.5, 0.4, 0.6),
+    "box_noise": (0.6, 0.05, 0.0),
+    "outline_cost": (0.3, 0.1, 0.0),
+    "variety": (0.8, 1.0, 1.25),
+    "adversarial": (0.02, 0.04, 0.06),
+    "matching": (0.5, 1.0, 1.4),
 }
-"""Defaults for sets of few and of many objects. A small set needs more noise and a gentler discriminator, or the
-networks learn its objects by heart and draw speckles in between."""
-_POSED = {"sharpen_from": 0.02, "object_noise": 0.6, "variety": 1.0}
+"""Defaults for sets of so many objects. In a small set, a box and a scene tell which object it is, and the networks
+would draw speckles for any other."""
+_LOCAL = {"object_noise": 1.0}
+"""Defaults with local codes, which hold the detail."""
+_POSED = {"sharpen_from": 0.02, "object_noise": 0.6, "variety": 1.0, "adversarial": 0.03, "matching": 0.8}
 """Defaults where all labels have keypoints. Rebuilding alone gives such objects no beak, leg or texture."""
 
 
 class CompactConfig(Config):
+    inherited = frozenset({"width", "frame", "margin", "local", "object_code", "scene_code"})
+
     width: float = Field(default=1, ge=0.25, le=4)
     """A factor on the number of channels in every network."""
     frame: int | None = None
@@ -44,6 +53,16 @@ class CompactConfig(Config):
     """How many numbers describe an object's look."""
     scene_code: int = Field(default=8, ge=2, le=128)
     """How many numbers describe the background."""
+    clutter: bool | None = None
+    """Give backgrounds unlabelled things, shading and grain."""
+    unlabelled: float = Field(default=0.35, ge=0, le=1)
+    """The share of cluttered backgrounds that show unlabelled things. All have shading and grain."""
+    slip: bool | None = None
+    """Measure how a fixed camera has moved in each photo, so that all teach one background."""
+    local: bool | None = None
+    """Give each object a map of local codes, and a shade, for shapes and textures that one code cannot hold."""
+    magnification: float | None = Field(default=None, ge=1, le=1000)
+    """How many times finer than the canvas the photos are. Above 1, objects are learned from their original pixels."""
     object_noise: float | None = Field(default=None, ge=0, le=2)
     """The noise added to object codes in training. More gives smoother and more typical objects."""
     variety: float | None = Field(default=None, gt=0, le=2)
@@ -53,10 +72,12 @@ class CompactConfig(Config):
     scene_noise: float = Field(default=0.9, ge=0, le=2)
     """Training noise on scene codes. With much less, backgrounds are learned by heart, as smears."""
     box_noise: float | None = Field(default=None, ge=0, le=2)
-    """Training noise on the description of a box. Without it, objects can be learned by heart from their boxes."""
+    """Training noise on what an object is told of its box and scene. Without it, those can tell which one to copy."""
     learning_rate: float = Field(default=2e-3, gt=0, allow_inf_nan=False)
     opacity_cost: float = Field(default=0.2, ge=0, le=10)
     """The loss for covering the background, which keeps an object clear wherever it has nothing to show."""
+    outline_cost: float | None = Field(default=None, ge=0, le=10)
+    """The loss for the length of an object's outline, which keeps scraps of its surroundings off it."""
     clutter_cost: float = Field(default=2, ge=0, le=100)
     """The further loss for covering the rim of a box where unlabelled things lie just outside it."""
     sharpen_from: float | None = Field(default=None, ge=0, le=1)
@@ -77,8 +98,8 @@ class CompactConfig(Config):
     @field_validator("frame")
     @classmethod
     def _known_side(cls, frame: int | None) -> int | None:
-        if frame not in (None, 32, 64, 96, 128):
-            raise ValueError("use 32, 64, 96 or 128.")
+        if frame not in (None, 32, 48, 64, 96, 128):
+            raise ValueError("use 32, 48, 64, 96 or 128.")
         return frame
 
     def _spec(self, data: Dataset) -> DataSpec:
@@ -109,20 +130,38 @@ class CompactConfig(Config):
             obj for sample in data for obj in sample.scene.objects if obj.keypoints or obj.label not in spec.parts
         )
         sides = [max(obj.box[2] * width, obj.box[3] * height) for obj in learned if obj.box]
-        side, all_posed = statistics.median(sides), len(spec.parts) == len(spec.labels)
+        all_posed, ground, large = len(spec.parts) == len(spec.labels), kind_of_ground(data), np.quantile(sides, 0.9)
+        counts = np.array([len(sample.scene.objects) for sample in data])
+        per_image = np.average(counts, weights=turns_of(counts)) * len(sides) / counts.sum()
         per_step = _POSED_PER_STEP if all_posed else _OBJECTS_PER_STEP
-        batch_size = min(per_step * len(data) / len(sides), _PIXELS_PER_STEP / (width * height), 32)
-        amount = min(max(math.log(len(sides) / _FEW, _MANY / _FEW), 0), 1)
+        batch_size = min(per_step / per_image, _PIXELS_PER_STEP / (width * height), 32)
+        local = bool(not all_posed and (ground == "varied" or large > _LARGE)) if self.local is None else self.local
+        room = (self.frame or 64) / (1 + 2 * self.margin)
+        finer = self.magnification or (1.0 if all_posed else magnification(data, spec.size, sides, room))
+        if all_posed:
+            frame = 32 if statistics.median(sides) <= 32 else 96 if statistics.median(sides) > 64 else 64
+        else:
+            needed = large * finer * (1 + 2 * self.margin)
+            frame = 32 if needed <= 32 else 48 if needed <= 48 and not spec.parts else 64
+        amount = math.log(len(sides))
         chosen = {
             "size": max(spec.size),
             "batch_size": max(round(batch_size), 2),
-            "frame": 32 if side <= 32 else 96 if side > 64 and all_posed else 64,
-            "components": max(min(max(data.labels.values()) // PER_COMPONENT, _COMPONENTS // len(spec.labels), 64), 1),
+            "frame": frame,
+            "clutter": ground == "varied",
+            "slip": ground == "shared" and not self.flip,
+            "local": local,
+            "magnification": finer,
+            "components": max(min(components_for(max(data.labels.values())), _COMPONENTS // len(spec.labels), 64), 1),
             "sharpen_from": 0.3,
-            **{name: round(few + amount * (many - few), 3) for name, (few, many) in _BY_AMOUNT.items()},
-            **(_POSED if all_posed else {}),
+            **{name: round(float(np.interp(amount, np.log(_AMOUNTS), row)), 3) for name, row in _BY_AMOUNT.items()},
+            **(_POSED if all_posed else _LOCAL if local else {}),
         }
         return self.model_copy(update={key: value for key, value in chosen.items() if getattr(self, key) is None}), spec
+
+    def feed(self, spec: DataSpec) -> Feed:
+        closeup = (self.frame or 0) if (self.magnification or 1) > 1 else 0
+        return super().feed(spec)._replace(closeup=closeup, margin=self.margin, busy=True, padded=not spec.parts)
 
     def budget(self) -> Budget:
         return Budget(seconds=600)

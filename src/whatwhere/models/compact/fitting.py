@@ -4,17 +4,24 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from whatwhere.data.augment import in_mirror
 from whatwhere.data.batches import Layout
 from whatwhere.data.spec import ENOUGH_PLACED, WHOLE
+from whatwhere.models.compact.edges import AMOUNTS, edge_powers, matching_amount, steepened
 from whatwhere.models.compact.generator import CUT_OFF, GEOMETRY, SHAPE, CompactGenerator
 from whatwhere.models.compact.prior import PER_COMPONENT
+from whatwhere.nn.composite import over
+from whatwhere.nn.warp import through
 
 if TYPE_CHECKING:
     from whatwhere.models.compact.config import CompactConfig
+
+_CROWD = 32
+_ENOUGH_EDGES = 12  # A label with fewer objects is steepened as all are together.
 
 
 class Coded(NamedTuple):
@@ -49,14 +56,21 @@ def _well_known(settings: Tensor, misses: Tensor, seen: Tensor) -> Tensor:
     """
     alike = (torch.cdist(settings, settings) < 1).float()
     unseen = (1 - alike @ seen / (alike.sum(1, keepdim=True) / 4).clamp(min=3)).relu().mean(1)
-    whole = unseen <= unseen.median() + 0.005
-    return whole & (misses <= 1.25 * misses[whole].median() + 1 / 255)
+    whole = unseen <= unseen.median() + 0.02
+    return whole & (misses <= 2 * misses[whole].median() + 1 / 255)
 
 
 def fit_scenes(generator: CompactGenerator, scenes: Coded, thorough: bool) -> None:
-    """A scene's facts are how far its background misses, and then a map of where that was seen."""
-    known = scenes.only(_well_known(generator.split_scene(scenes.codes)[0], scenes.facts[:, 0], scenes.facts[:, 1:]))
-    generator.scene_prior.fit(known.groups, known.codes[:, :0], known.codes)
+    """A scene's facts are its number of objects, how far its background misses, and a map of where that was seen."""
+    settings = generator.split_scene(scenes.codes)[0]
+    known = (
+        scenes
+        if generator.has_clutter or generator.has_slip
+        else scenes.only(_well_known(settings, scenes.facts[:, 1], scenes.facts[:, 2:]))
+    )
+    # A background counts as often as it has objects, which so meet each setting as often as they did in the photos.
+    codes = known.codes.repeat_interleave((known.facts[:, 0] + 1).long().clamp(max=_CROWD), 0)
+    generator.scene_prior.fit(known.groups.new_zeros(len(codes)), codes[:, :0], codes)
     if "scene" in generator.hints:
         generator.hint("scene").fit(scenes.captions, scenes.groups, scenes.codes, thorough)
 
@@ -69,7 +83,7 @@ def fit_boxed(generator: CompactGenerator, config: "CompactConfig", objects: Cod
     # enough whole objects, those alone set its range of looks and shapes.
     whole = conditions[:, CUT_OFF].sum(1) == 0
     whole |= labels[whole].bincount(minlength=len(generator.posed))[labels] < PER_COMPONENT
-    prior.fit(labels, conditions, codes, config.variety or 1, typical=whole)
+    prior.fit(labels, conditions, codes, config.variety or 1, typical=whole, per_component=None)
     ends, seen = conditions.new_tensor([0.005, 0.995]), labels.unique()
     for label in seen.tolist():
         generator.geometry_range[label] = conditions[labels == label, :GEOMETRY].quantile(ends, dim=0)
@@ -82,6 +96,19 @@ def fit_boxed(generator: CompactGenerator, config: "CompactConfig", objects: Cod
             [prior.expected(*chunk) for chunk in zip(labels.split(4096), conditions.split(4096), strict=True)]
         )
         generator.hint("object").fit(captions, labels, rest, thorough)
+
+
+def fit_edges(generator: CompactGenerator, objects: Coded, crops: Tensor, behind: Tensor, boxes: Tensor) -> None:
+    """Draw new objects in the place of some real ones, whose `boxes` are in pixels, and steepen each label to match."""
+    labels, _, conditions, _ = objects
+    sprites = generator.sampled(labels, conditions, np.arange(len(labels), dtype=np.uint64))
+    tried = (steepened(sprites, torch.full([len(labels)], float(amount))) for amount in AMOUNTS)
+    seen = (some if generator.magnification > 1 else through(some, boxes) for some in tried)
+    real, drawn = edge_powers(crops), torch.stack([edge_powers(over(some, behind)) for some in seen], dim=1)
+    generator.steepness.fill_(matching_amount(real, drawn))
+    for label in labels.unique().tolist():
+        if (own := labels == label).sum() >= _ENOUGH_EDGES:
+            generator.steepness[label] = matching_amount(real[own], drawn[own])
 
 
 def fit_posed(generator: CompactGenerator, config: "CompactConfig", objects: Coded, thorough: bool) -> None:

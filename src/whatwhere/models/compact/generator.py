@@ -20,16 +20,21 @@ from whatwhere.data.batches import Layout
 from whatwhere.data.keypoints import VISIBLE
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import UnreadText
+from whatwhere.models.compact.camera import BORDER, SLIP, slipped
+from whatwhere.models.compact.clutter import Clutter, Grain
+from whatwhere.models.compact.edges import steepened
 from whatwhere.models.compact.figures import FigureDecoder
+from whatwhere.models.compact.flow import Flow
 from whatwhere.models.compact.hints import Hints
-from whatwhere.models.compact.layers import Decoder, saturate, widen
+from whatwhere.models.compact.layers import LOCAL_CODE, LOCAL_STRIDE, Decoder, saturate, widen
 from whatwhere.models.compact.poses import PosePrior
 from whatwhere.models.compact.prior import CodePrior, Hint, most_components
 from whatwhere.models.compact.skeleton import Figure
+from whatwhere.models.compact.smoothing import shading, things
 from whatwhere.models.family import Generator, Layers, Pose, Request
 from whatwhere.nn.composite import composite
 from whatwhere.nn.noise import Seeds, seeded_noise
-from whatwhere.nn.warp import crop, grow
+from whatwhere.nn.warp import grow, quick_crop
 from whatwhere.scene import Scene, SceneObject
 from whatwhere.text.words import Vocabulary
 
@@ -42,6 +47,8 @@ SHAPE, CUT_OFF = slice(0, 2), slice(4, 8)
 """Which of them give its size and shape, and which the edges that cut it off."""
 LABEL_SIZE = 32
 _SPRITE_VALUES = 2**24  # When drawing, objects go in chunks of about this many values, to bound memory.
+_MOST_SHADE = 1.5
+_WAY = 0.95
 _LOGIT_LIMIT = 8  # Opacity is then within 0.1/255 of 0 or 1, and still has a gradient.
 _GRAIN_STREAM = np.uint64(0x9FB21C651E98DF25)
 
@@ -51,9 +58,15 @@ class Sprites(NamedTuple):
 
     colour: Tensor
     opacity: Tensor
+    shade: Tensor | None = None
+    """The log of a factor on the light of what shows through, as under a stain or a shadow."""
 
     def premultiplied(self) -> Tensor:
-        return torch.cat([self.colour * self.opacity, self.opacity], dim=1)
+        """A shade is black with an opacity, which is below 0 where it brightens."""
+        if self.shade is None:
+            return torch.cat([self.colour * self.opacity, self.opacity], dim=1)
+        black = (self.opacity - 1) * self.shade.expm1()
+        return torch.cat([self.colour * self.opacity - black, self.opacity + black], dim=1)
 
 
 class LabelVectors(nn.Module):
@@ -81,33 +94,62 @@ class CompactGenerator(Generator):
     fade: Tensor
     canvas: Tensor
     geometry_range: Tensor
+    steepness: Tensor
 
     def __init__(self, config: "CompactConfig", spec: DataSpec) -> None:
         super().__init__()
         width, height = spec.size
         self.spec = spec
         self.frame, self.margin, self.channels = config.frame or 32, config.margin, spec.channels
-        labels, scene_code = len(spec.labels), config.scene_code + spec.channels
+        self.magnification = config.magnification or 1
+        labels, scene_code = len(spec.labels), config.scene_code + spec.channels + SLIP * bool(config.slip)
+        self.has_slip, self._scene_parts = (
+            bool(config.slip),
+            [config.scene_code, spec.channels, SLIP * bool(config.slip)],
+        )
 
         channels = widen([64, 64, 48, 32][-3 if max(spec.size) <= 64 else 0 :], config.width)
-        self.background = Decoder(config.scene_code, 32, channels, spec.channels, (height, width), cell=4)
+        beyond = 2 * BORDER * self.has_slip
+        self.background = Decoder(
+            config.scene_code, 32, channels, spec.channels, (height + beyond, width + beyond), cell=4
+        )
         cells = [side * 2 ** (len(channels) - 1) for side in self.background.grid]
         self.scenery = nn.Parameter(torch.zeros(1, *cells, channels[-1]))
         """What all backgrounds share at each place, such as the board under a fixed camera."""
         self.scene_prior = CodePrior(1, 0, scene_code, components=16)
+        self.has_clutter, self.has_local = bool(config.clutter), bool(config.local)
+        if self.has_clutter:
+            self.clutter = Clutter((height, width), spec.channels, scene_code, config.width)
+            self.grain, self._unlabelled = Grain((height, width)), config.unlabelled
         hinted: dict[str, tuple[int, ...]] = {"scene": (1, scene_code)}
 
         self.label, components = LabelVectors(spec), config.components or 1
         self._groups = {label: group for group, label in enumerate(spec.parts)}
         self.has_posed, self.has_boxed = bool(spec.parts), len(spec.parts) < labels
         self.register_buffer("posed", torch.tensor([self._groups.get(n, -1) for n in spec.labels]), persistent=False)
+        self.steepens = self.has_boxed and self.frame > 32  # In the smallest frame, the decoder is sharp enough.
         if self.has_boxed:
-            channels = widen([96, 64, 32, 16, 16][: int(math.log2(self.frame)) - 2], config.width)
+            depth = int(math.log2(self.frame)) - 2
+            channels = widen(
+                [64, 64, 64, 48, 24][-depth:]
+                if self.has_local
+                else [64, 64, 32]
+                if self.frame == 48
+                else [96, 64, 32, 16, 16][:depth],
+                config.width,
+            )
             inputs = LABEL_SIZE + config.object_code + GEOMETRY + scene_code
-            self.object = Decoder(inputs, 192, channels, spec.channels + 1, (self.frame, self.frame), cell=2)
+            self.object = Decoder(
+                inputs, 192, channels, spec.channels + 1 + self.has_local, (self.frame, self.frame), 2, self.has_local
+            )
+            if self.has_local:
+                side = self.frame // LOCAL_STRIDE
+                self.object_flow = Flow((LOCAL_CODE, side, side), inputs, config.width)
             self.object_prior = CodePrior(labels, GEOMETRY + scene_code, config.object_code, components)
             limits = torch.tensor([-10.0, 10.0])[None, :, None]
             self.register_buffer("geometry_range", limits.repeat(labels, 1, GEOMETRY))
+            if self.steepens:
+                self.register_buffer("steepness", torch.zeros(labels))
             hinted["object"] = labels, config.object_code
         if self.has_posed:
             self.figure = FigureDecoder(spec, self.frame, LABEL_SIZE, config.object_code, config.width)
@@ -140,21 +182,45 @@ class CompactGenerator(Generator):
         size, shape = logs.amax(1, keepdim=True) - math.log(self.frame), logs.diff()
         return torch.cat([2 * size, 2 * shape, 2 * corner + extent - 1, (1.5 - gaps).clamp(0, 1)], dim=1)
 
-    def split_scene(self, scene_codes: Tensor) -> tuple[Tensor, Tensor]:
-        """The setting, from which the background is decoded, and a tint that is simply added to it."""
-        return scene_codes[:, : -self.channels], scene_codes[:, -self.channels :]
+    def split_scene(self, scene_codes: Tensor) -> tuple[Tensor, ...]:
+        """The setting, from which the background is decoded, a tint that is simply added, and the camera's slip."""
+        return scene_codes.split(self._scene_parts, dim=1)
 
     def backgrounds(self, scene_codes: Tensor) -> Tensor:
-        setting, tint = self.split_scene(scene_codes)
-        decoded = self.background(setting, self.scenery.permute(0, 3, 1, 2))
-        return saturate(decoded.add(tint[:, :, None, None], alpha=0.1))
+        setting, tint, slips = self.split_scene(scene_codes)
+        images = self.background(setting, self.scenery.permute(0, 3, 1, 2)).add(tint[:, :, None, None], alpha=0.1)
+        return saturate(slipped(images, slips) if self.has_slip else images)
 
-    def sprites(self, labels: Tensor, conditions: Tensor, codes: Tensor) -> Sprites:
+    def _draw_backgrounds(self, scene_codes: Tensor, request: Request) -> Tensor:
+        images = self.backgrounds(scene_codes)
+        if not self.has_clutter:
+            return images
+        clutter = self.clutter(self.clutter.flow(scene_codes, request.scene_seeds), scene_codes)
+        whole = torch.ones_like(images[:, :1])
+        # Things make way for the objects, as they do in the photos. Shading and grain run on beneath.
+        room = whole if request.off == "object" else self.without(whole, request.layout, reach=_WAY)
+        shown = torch.from_numpy(seeded_noise(request.scene_seeds ^ _GRAIN_STREAM, 0)[0] < self._unlabelled).to(room)
+        rest = clutter - shading(clutter, whole)
+        clutter = clutter - rest * things(rest) * (1 - room * shown[:, None, None, None])
+        return saturate(self.grain(saturate(images + clutter), request.scene_seeds))
+
+    def without(self, maps: Tensor, layout: Layout, also: Tensor | None = None, reach: float = 1.15) -> Tensor:
+        """One-channel maps, set to 0 in the oval of each box, and as far as `also` covers each frame."""
+        oval = ((reach - self.radius) / 0.1).clamp(0, 1) * self.fade.sign()
+        taken = oval.expand(len(layout.labels), 1, -1, -1) if also is None else also.maximum(oval)
+        with torch.autocast(maps.device.type, enabled=False):
+            return self.lay(maps, torch.cat([torch.zeros_like(taken), taken], dim=1), layout)
+
+    def described(self, labels: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
+        """All that is said of each object as a whole."""
+        return torch.cat([self.label(labels), conditions, codes], dim=1)
+
+    def sprites(self, described: Tensor, local: Tensor | None = None) -> Sprites:
         """Opacity starts out as a blob in the middle, and always fades to zero at the frame's edge."""
-        decoded = self.object(torch.cat([self.label(labels), conditions, codes], dim=1))
-        colour, logit = decoded.split([self.channels, 1], dim=1)
+        decoded = self.object(described, local=local)
+        colour, logit, shade = decoded.split([self.channels, 1, int(self.has_local)], dim=1)
         opacity = (_LOGIT_LIMIT * saturate(self.blob.add(logit, alpha=2 / _LOGIT_LIMIT))).sigmoid() * self.fade
-        return Sprites(saturate(colour), opacity)
+        return Sprites(saturate(colour), opacity, _MOST_SHADE * saturate(shade) * self.fade if self.has_local else None)
 
     def frames(self, layout: Layout) -> Tensor:
         boxes = layout.boxes
@@ -167,14 +233,15 @@ class CompactGenerator(Generator):
 
     def crops(self, images: Tensor, layout: Layout) -> Tensor:
         with torch.autocast(images.device.type, enabled=False):
-            return crop(images, self.frames(layout), layout.index, (self.frame, self.frame), antialias=True)
+            return quick_crop(images, self.frames(layout), layout.index, self.frame)
 
     def figures(self, layout: Layout) -> Figure:
         figure: Figure = self.figure.skeleton(layout.points, self.frames(layout), self.figure.side)
         return figure
 
-    def lay(self, images: Tensor, sprites: Sprites, layout: Layout) -> Tensor:
-        return composite(images, sprites.premultiplied(), self.frames(layout), layout.index)
+    def lay(self, images: Tensor, sprites: Tensor, layout: Layout) -> Tensor:
+        """The `sprites` are premultiplied."""
+        return composite(images, sprites, self.frames(layout), layout.index)
 
     def hint(self, name: str) -> Hints:
         hints = self.hints[name]
@@ -195,32 +262,39 @@ class CompactGenerator(Generator):
         pose: Pose = self.poses(group, obj.box, points, obj.seed or 0, hint)
         return pose
 
-    def _draw_boxed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Sprites:
+    def sampled(self, labels: Tensor, conditions: Tensor, seeds: Seeds, hints: Sequence[Hint | None] = ()) -> Tensor:
+        """New objects, premultiplied."""
+        described = self.described(labels, conditions, self.object_prior(labels, conditions, seeds, hints))
+        return self.sprites(described, self.object_flow(described, seeds) if self.has_local else None).premultiplied()
+
+    def _draw_boxed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Tensor:
         # A box unlike any seen with its label is drawn as the nearest that was, and stretched to fit.
         geometry = self.geometry(layout.boxes).clamp(*self.geometry_range.index_select(0, layout.labels).unbind(1))
         conditions = torch.cat([geometry, scenes.index_select(0, layout.index)], dim=1)
-        codes = self.object_prior(layout.labels, conditions, seeds, self._read("object", captions, layout.labels))
-        return self.sprites(layout.labels, conditions, codes)
+        sprites = self.sampled(layout.labels, conditions, seeds, self._read("object", captions, layout.labels))
+        if not self.steepens:
+            return sprites
+        # Photos differ in focus, and so the amount varies about the one that fits.
+        shares = torch.from_numpy(seeded_noise(seeds ^ _GRAIN_STREAM, 0)[0]).to(sprites)
+        return steepened(sprites, self.steepness[layout.labels] * (0.25 + 1.5 * shares))
 
-    def _draw_posed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Sprites:
+    def _draw_posed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Tensor:
         groups, side, figure = self.posed[layout.labels], self.figure.side, self.figures(layout)
         codes = self.figure_prior(groups, layout.boxes[:, :0], seeds, self._read("figure", captions, groups))
         codes = self.figure.to_opponents(codes, back=True)
         grain = torch.from_numpy(seeded_noise(seeds ^ _GRAIN_STREAM, side**2)[1]).to(codes).view(-1, side, side, 1)
         colour, opacity, _ = self.figure(figure, self.figure.marks(figure), self.label(layout.labels), codes, grain)
-        return Sprites(colour, opacity * self.fade)
+        return Sprites(colour, opacity * self.fade).premultiplied()
 
-    def _draw_objects(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Sprites:
+    def _draw_objects(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Tensor:
         if not (self.has_boxed and self.has_posed):
             return (self._draw_posed if self.has_posed else self._draw_boxed)(layout, seeds, captions, scenes)
-        sprites = Sprites(*(scenes.new_empty(len(seeds), n, self.frame, self.frame) for n in (self.channels, 1)))
+        sprites = scenes.new_empty(len(seeds), self.channels + 1, self.frame, self.frame)
         posed = (self.posed[layout.labels] >= 0).cpu()
         for kind, draw in ((posed, self._draw_posed), (~posed, self._draw_boxed)):
             if kind.any():
                 texts = list(itertools.compress(captions, kind.tolist()))
-                sprites.colour[kind], sprites.opacity[kind] = draw(
-                    layout.take(kind), seeds[kind.numpy()], texts, scenes
-                )
+                sprites[kind] = draw(layout.take(kind), seeds[kind.numpy()], texts, scenes)
         return sprites
 
     def _scene_codes(self, request: Request) -> Tensor:
@@ -230,7 +304,7 @@ class CompactGenerator(Generator):
         codes: Tensor = self.scene_prior(group, layout.boxes.new_zeros(layout.count, 0), request.scene_seeds, hints)
         return codes
 
-    def _chunks(self, request: Request, scene_codes: Tensor) -> Iterator[tuple[Sprites, Layout]]:
+    def _chunks(self, request: Request, scene_codes: Tensor) -> Iterator[tuple[Tensor, Layout]]:
         scenes, layout, _, seeds, _ = request
         captions = [obj.captions or scene.captions for scene in scenes for obj in scene.objects]
         for label in {obj.label for scene in scenes for obj in scene.objects if obj.captions}:
@@ -247,7 +321,7 @@ class CompactGenerator(Generator):
 
     def draw(self, request: Request) -> Tensor:
         scene_codes = self._scene_codes(request)
-        images = self.backgrounds(scene_codes)
+        images = self._draw_backgrounds(scene_codes, request)
         if request.off == "object":
             return images
         if request.off == "global":
@@ -259,8 +333,10 @@ class CompactGenerator(Generator):
     def layers(self, request: Request) -> Layers:
         scene_codes = self._scene_codes(request)
         none = scene_codes.new_empty(0, self.channels + 1, self.frame, self.frame)
-        sprites = [sprites.premultiplied() for sprites, _ in self._chunks(request, scene_codes)]
-        return Layers(self.backgrounds(scene_codes), torch.cat([none, *sprites]), self.frames(request.layout))
+        sprites = [sprites for sprites, _ in self._chunks(request, scene_codes)]
+        return Layers(
+            self._draw_backgrounds(scene_codes, request), torch.cat([none, *sprites]), self.frames(request.layout)
+        )
 
     def detail(self, label: int) -> tuple[float, float]:
         """No more than the box has in the frame, nor than such objects had in training."""
@@ -268,5 +344,5 @@ class CompactGenerator(Generator):
         if (group := self._groups.get(self.spec.labels[label])) is not None:
             least = most = max(self.spec.size) * math.exp(self.poses.placing[group, :, 2].sum().item())
         else:
-            least, most = (self.frame * (self.geometry_range[label, :, 0] / 2).exp()).tolist()
+            least, most = (self.magnification * self.frame * (self.geometry_range[label, :, 0] / 2).exp()).tolist()
         return min(least, in_frame), min(most, in_frame)

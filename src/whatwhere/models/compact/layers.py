@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 SLOPE = 0.2
+LOCAL_CODE, LOCAL_STRIDE = 4, 8
+"""A local code is so many numbers for each square of so many pixels."""
 _DETAIL_GAIN = 10  # Each weight of a detail map serves one place only, and has to learn faster than the shared ones.
 
 
@@ -21,6 +23,14 @@ def _bilinear(factor: int) -> Tensor:
     """The transposed-convolution kernel that enlarges bilinearly by `factor`."""
     tent = 1 - (torch.arange(2 * factor) - factor + 0.5).abs() / factor
     return tent[:, None] * tent
+
+
+def doubling(inputs: int, outputs: int) -> nn.ConvTranspose2d:
+    """A layer that doubles a map. It starts out bilinear, which keeps checkerboards away."""
+    layer = nn.ConvTranspose2d(inputs, outputs, 4, 2, 1)
+    with torch.no_grad():
+        layer.weight.copy_(torch.randn(inputs, outputs, 1, 1) * math.sqrt(2 / inputs) * _bilinear(2))
+    return layer
 
 
 class _Saturate(torch.autograd.Function):
@@ -44,11 +54,18 @@ class Decoder(nn.Module):
     """A vector to a picture of `size` (height, width).
 
     An MLP makes a coarse grid, each further entry of `channels` doubles it, and the head gives each cell a square of
-    `cell` pixels. Every enlargement starts out bilinear, which keeps checkerboards away.
+    `cell` pixels. With `local`, it also takes a map of local codes.
     """
 
     def __init__(
-        self, inputs: int, hidden: int, channels: list[int], outputs: int, size: tuple[int, int], cell: int
+        self,
+        inputs: int,
+        hidden: int,
+        channels: list[int],
+        outputs: int,
+        size: tuple[int, int],
+        cell: int,
+        local: bool = False,
     ) -> None:
         super().__init__()
         self.size, self.cell = size, cell
@@ -56,22 +73,27 @@ class Decoder(nn.Module):
         self.grid = math.ceil(size[0] / scale), math.ceil(size[1] / scale)
         self.stem = nn.Linear(inputs, hidden)
         self.spread = nn.Linear(hidden, math.prod(self.grid) * channels[0])
-        self.ups = nn.ModuleList(nn.ConvTranspose2d(a, b, 4, 2, 1) for a, b in itertools.pairwise(channels))
+        self.ups = nn.ModuleList(doubling(a, b) for a, b in itertools.pairwise(channels))
+        self._level = len(channels) - (LOCAL_STRIDE // cell).bit_length()
+        if local:
+            count = channels[self._level]
+            self.enter, self.mix = nn.Conv2d(LOCAL_CODE, count, 3, 1, 1), nn.Conv2d(count, count, 3, 1, 1)
         self.head = nn.Conv2d(channels[-1], outputs * cell**2, 3, padding=1)
         with torch.no_grad():
             for layer in (self.stem, self.spread):
                 nn.init.kaiming_normal_(layer.weight, SLOPE)
-            for up, (a, b) in zip(self.ups, itertools.pairwise(channels), strict=True):
-                up.get_parameter("weight").copy_(torch.randn(a, b, 1, 1) * math.sqrt(2 / a) * _bilinear(2))
             self.head.weight.zero_()
             self.head.get_parameter("bias").zero_()
         self.to(memory_format=torch.channels_last)
 
-    def forward(self, vectors: Tensor, detail: Tensor | None = None) -> Tensor:
+    def forward(self, vectors: Tensor, detail: Tensor | None = None, local: Tensor | None = None) -> Tensor:
         """`detail` is added to the finest grid."""
         features = self.spread(F.leaky_relu_(self.stem(vectors), SLOPE))
         features = features.unflatten(1, (*self.grid, -1)).permute(0, 3, 1, 2)
-        for up in self.ups:
+        for level, up in enumerate(self.ups):
+            if local is not None and level == self._level:
+                features = features + self.enter(local.contiguous(memory_format=torch.channels_last))
+                features = features + self.mix(F.leaky_relu(features, SLOPE))
             features = up(F.leaky_relu(features, SLOPE))
         if detail is not None:
             features = features.add(detail, alpha=_DETAIL_GAIN)

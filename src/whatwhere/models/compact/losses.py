@@ -8,10 +8,6 @@ from torch.nn import functional as F
 
 from whatwhere.data.batches import Layout
 
-_COARSE = 4  # Smooth maps are worked out at this fraction of the resolution.
-_CLUTTER_FROM = 0.1  # A background that misses by this much has probably met something that nobody labelled.
-_CLUTTER_TRUST = 0.2
-
 Losses = dict[str, Tensor]
 
 
@@ -28,26 +24,20 @@ def hinge(on_real: Tensor, on_fake: Tensor, weights: Tensor | float = 1) -> Tens
     return (((1 - on_real).relu() + (1 + on_fake).relu()) * weights).mean()
 
 
-def box_map(layout: Layout, boxes: Tensor, size: torch.Size, values: Tensor | float = 1) -> Tensor:
-    """For each pixel, the sum of `values` over the boxes that touch it."""
+def box_sides(boxes: Tensor, size: torch.Size) -> tuple[Tensor, Tensor]:
+    """Which rows, and which columns, each box touches."""
     start, end = boxes[:, :2], boxes[:, :2] + boxes[:, 2:]
     ys, xs = (torch.arange(side, device=boxes.device) for side in size)
     rows = (ys + 1 > start[:, 1:] * size[0]) & (ys < end[:, 1:] * size[0])
     columns = (xs + 1 > start[:, :1] * size[1]) & (xs < end[:, :1] * size[1])
+    return rows, columns
+
+
+def box_map(layout: Layout, boxes: Tensor, size: torch.Size, values: Tensor | float = 1) -> Tensor:
+    """For each pixel, the sum of `values` over the boxes that touch it."""
+    rows, columns = box_sides(boxes, size)
     owners = F.one_hot(layout.index, layout.count).T.float() * values
     return ((owners[:, None] * rows.T) @ columns.float())[:, None]
-
-
-def _coarse(values: Tensor, factor: int = _COARSE) -> Tensor:
-    return F.avg_pool2d(values, factor, ceil_mode=True)
-
-
-def _fill(sums: Tensor, known: Tensor) -> Tensor:
-    """Carry values from where they are `known` into the rest, coarse to fine. `sums` is values times `known`."""
-    if max(known.shape[2:]) == 1:
-        return sums / known.clamp(min=1e-6)
-    sums_above, known_above = _coarse(sums, 2), _coarse(known, 2)
-    return sums + (1 - known) * F.interpolate(_fill(sums_above, known_above), known.shape[2:], mode="bilinear")
 
 
 class _PixelLoss(torch.autograd.Function):
@@ -73,16 +63,3 @@ class _PixelLoss(torch.autograd.Function):
 def pixel_loss(error: Tensor, weights: Tensor, edge_weights: Tensor) -> Tensor:
     """Weighted L1 of the error, and of its differences between neighbouring pixels, which keeps edges crisp."""
     return _PixelLoss.apply(error, weights, edge_weights) / error.shape[1]
-
-
-def background_loss(background: Tensor, real: Tensor, bare: Tensor) -> tuple[Tensor, Tensor]:
-    """The loss where `bare` is 1, and a coarse map of the clutter: how far the background misses around each place."""
-    error = background - real
-    miss = error.detach().abs().mean(1, keepdim=True)
-    # Large misses count for less, or unlabelled things would leave smears.
-    trust = _CLUTTER_TRUST + (1 - _CLUTTER_TRUST) / (1 + (miss / _CLUTTER_FROM).square())
-    known = _coarse(bare)
-    filled = _fill(_coarse(torch.cat([real, miss], dim=1) * bare), known)
-    # A faint pull towards the surroundings settles the places that objects hide in every image.
-    hidden = ((background - F.interpolate(filled[:, :-1], real.shape[2:], mode="bilinear")).abs() * (1 - bare)).mean()
-    return pixel_loss(error, bare * trust, bare) / bare.numel() + 0.005 * hidden, filled[:, -1:]

@@ -9,8 +9,10 @@ from torch.nn import functional as F
 
 from whatwhere.nn.noise import Seeds, seeded_noise
 
-_RIDGE = 10.0  # In samples: how much evidence it takes before the conditions shift a code.
-PER_COMPONENT = 12  # A component stands for at least this many codes, on average.
+_RIDGE = 30.0  # In samples: how much evidence it takes before the conditions shift a code.
+_LEAST_SCALE = 0.3
+PER_COMPONENT = 12
+"""How many codes a component stands for, on average, where there are plenty."""
 _ROUNDS = 10
 _FIRMEST = 24  # So many numbers of a hint choose the component. All of them would take a quarter of a picture's time.
 _MOST_VALUES = 2**19  # In the covariances of one group.
@@ -21,6 +23,11 @@ class Hint(NamedTuple):
 
     firmness: Tensor
     target: Tensor
+
+
+def components_for(count: int) -> int:
+    """Few codes lie far apart, and a blend of many would look like none. So they get smaller components."""
+    return max(round(count / min(max(count**0.5 / 2, 2), PER_COMPONENT)), 1)
 
 
 def most_components(size: int, wanted: int) -> int:
@@ -118,22 +125,26 @@ class CodePrior(nn.Module):
         codes: Tensor,
         variety: float = 1,
         typical: Tensor | None = None,
-        per_component: int = PER_COMPONENT,
+        per_component: int | None = PER_COMPONENT,
     ) -> None:
         """Fit to `codes`, with the spread of each component multiplied by `variety`.
 
-        The regression uses every code, and the mixture only the `typical` ones.
+        The regression uses every code, and the mixture only the `typical` ones. `per_component=None` leaves
+        their number to `components_for`.
         """
         typical = torch.ones(len(codes), dtype=torch.bool) if typical is None else typical.cpu()
         groups, conditions, codes = groups.cpu(), conditions.cpu(), codes.cpu()
+        # A condition that hardly varies within a group would otherwise get a steep slope, and odd codes when it does.
+        scale = (conditions - conditions.mean(0)).square().mean(0).sqrt().clamp(min=_LEAST_SCALE)
         for group in groups.unique().tolist():
             given, wanted = conditions[groups == group], codes[groups == group]
             centred = given - given.mean(0)
-            scale = centred.square().mean(0).sqrt().clamp(min=0.05)
             gram = centred.T @ centred + _RIDGE * scale.square().diag()
             slopes = torch.linalg.solve(gram, centred.T @ (wanted - wanted.mean(0)))
             rest = (wanted - given @ slopes)[typical[groups == group]]
-            used = min(max(len(rest) // per_component, 1), self.means.shape[1])
+            used = min(
+                max(len(rest) // per_component, 1) if per_component else components_for(len(rest)), self.means.shape[1]
+            )
             weights, means, covariances = fit_mixture(rest, used)
             # The symmetric root changes smoothly with the data, so a seed keeps its look from preview to preview.
             values, vectors = torch.linalg.eigh(covariances)

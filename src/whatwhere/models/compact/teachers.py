@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from whatwhere.models.compact.generator import GEOMETRY, LABEL_SIZE
-from whatwhere.models.compact.layers import SLOPE, downsampler, widen
+from whatwhere.models.compact.layers import LOCAL_CODE, LOCAL_STRIDE, SLOPE, downsampler, widen
 
 _THUMBNAIL = 32
 
@@ -55,9 +55,30 @@ class ObjectEncoder(nn.Module):
         return self.code(F.leaky_relu(self.look(crops) + self.known(known), SLOPE)).float()
 
 
+class LocalEncoder(nn.Module):
+    """A picture to a map of local codes."""
+
+    def __init__(self, channels: int, width: float) -> None:
+        super().__init__()
+        fine, coarse = widen([24, 48], width)
+        layers = (
+            nn.Conv2d(channels, fine, 6, 4, 1),
+            nn.Conv2d(fine, coarse, 4, 2, 1),
+            nn.Conv2d(coarse, LOCAL_CODE, 3, 1, 1),
+        )
+        for layer in layers:
+            nn.init.kaiming_normal_(layer.weight, SLOPE)
+        self.look = nn.Sequential(layers[0], nn.LeakyReLU(SLOPE), layers[1], nn.LeakyReLU(SLOPE), layers[2])
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        whole = F.pad(pictures, (0, -pictures.shape[3] % LOCAL_STRIDE, 0, -pictures.shape[2] % LOCAL_STRIDE))
+        return self.look(whole.contiguous(memory_format=torch.channels_last)).float()
+
+
 class Verdict(NamedTuple):
     real: Tensor
-    """Above 0 for what looks like a real object of its label."""
+    """Above 0 for what looks like a real object of its label: half of the numbers for the whole, and one a patch."""
     label_logits: Tensor
     features: Tensor
 
@@ -77,10 +98,14 @@ class ObjectDiscriminator(nn.Module):
         self.any_label = nn.Parameter(torch.randn(128) / math.sqrt(128))
         self.by_label = nn.Parameter(torch.zeros(labels, 128))
         self.classify = nn.Linear(128, labels)
+        self.patch = nn.Conv2d(widen([48], width)[0], 1, 3)
 
     def forward(self, crops: Tensor, labels: Tensor) -> Verdict:
-        features = F.leaky_relu(self.look(crops), SLOPE).float()
-        real = (features * (self.any_label + self.by_label[labels])).sum(1)
+        maps = self.look[:4](crops)
+        features = F.leaky_relu(self.look[4:](maps), SLOPE).float()
+        whole = (features * (self.any_label + self.by_label[labels])).sum(1, keepdim=True)
+        patches = self.patch(maps).float().flatten(1)
+        real = torch.cat([whole.expand_as(patches), patches], dim=1)
         return Verdict(real, self.classify(features).float(), features)
 
 

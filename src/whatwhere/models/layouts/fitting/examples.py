@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from whatwhere.data.augment import cut_view
+from whatwhere.data.augment import aimed, cut_view
 from whatwhere.data.batches import Feed
-from whatwhere.data.cache import cover
 from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.layouts.dice import Floats, Ints
@@ -47,7 +46,6 @@ def _chosen(data: Dataset, objects: int, rng: np.random.Generator) -> list[Sampl
 def examples_of(data: Dataset, spec: DataSpec, feed: Feed, rng: np.random.Generator) -> Examples:
     numbers = {label: number for number, label in enumerate(spec.labels)}
     samples = _chosen(data, sum(len(sample.scene.objects) for sample in data), rng)
-    canvas = round(feed.size[0] * feed.zoom), round(feed.size[1] * feed.zoom)
     labels, boxes, in_view = [], [], np.zeros(len(numbers), np.int64)
     for sample, (x, y, coin) in zip(samples, rng.random((len(samples), 3)).tolist(), strict=True):
         objects = sample.scene.objects
@@ -55,7 +53,8 @@ def examples_of(data: Dataset, spec: DataSpec, feed: Feed, rng: np.random.Genera
         own = np.array([numbers[str(obj.label)] for obj in objects], np.int64)
         if in_view[own].min(initial=_ENOUGH) < _ENOUGH:
             x, y = whole[in_view[own].argmin()].reshape(2, 2).T @ (1, 0.5)
-        width, height = canvas if feed.squash else cover(sample.size, canvas)
+        width, height = feed.scaled(sample.size)
+        x, y = aimed((x, y), whole, (width, height), feed.size) if feed.padded else (x, y)
         view = cut_view(np.empty((height, width, 0), np.uint8), whole, feed.size, (x, y), feed.flip and coin < 0.5)
         labels.append(own[view.kept])
         in_view[labels[-1]] += 1

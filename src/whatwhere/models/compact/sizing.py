@@ -1,0 +1,46 @@
+"""What `compact` measures of a data set before it trains, to choose the parts that it needs."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from whatwhere.data.dataset import Dataset, Sample
+from whatwhere.data.images import load_image
+
+_IMAGES, _SIDE = 24, 64
+_LEAST_CLUTTER, _LEAST_PATTERN = 0.004, 0.015  # In fractions of the range from black to white.
+_WORTH_CLOSEUPS = 1.5
+
+
+def _background(sample: Sample) -> NDArray[np.float32]:
+    """A grey thumbnail less its mean, with NaN in and just around the boxes."""
+    image = load_image(sample.path, True, (_SIDE, _SIDE), sample.crop).resize((_SIDE, _SIDE), Image.Resampling.BOX)
+    levels = np.asarray(image, np.float32) / 255
+    for x, y, width, height in (np.multiply(obj.box, _SIDE) for obj in sample.scene.objects if obj.box):
+        levels[max(int(y - 1), 0) : int(y + height + 2), max(int(x - 1), 0) : int(x + width + 2)] = np.nan
+    return levels - np.nansum(levels) / max(np.isfinite(levels).sum(), 1)
+
+
+def kind_of_ground(data: Dataset) -> Literal["plain", "shared", "varied"]:
+    """Varied, if backgrounds differ by more than half of what they have in common. Shared, if that has a pattern."""
+    count = min(len(data), _IMAGES)
+    images = torch.from_numpy(np.stack([_background(data[number * len(data) // count]) for number in range(count)]))
+    common = images.nanquantile(0.5, dim=0)
+    if (images - common).abs().nanmean((1, 2)).nanmedian() - common.abs().nanmean() / 2 > _LEAST_CLUTTER:
+        return "varied"
+    steps = torch.stack([common.diff(dim=0), common.diff(dim=1).T]).abs().nan_to_num()
+    return "shared" if steps.mean() > _LEAST_PATTERN else "plain"
+
+
+def magnification(data: Dataset, canvas: tuple[int, int], sides: Sequence[float], room: float) -> float:
+    """How many times finer than the canvas the photos are, or 1 if a frame with `room` for a box would gain little.
+
+    `sides` are the objects' longer sides on the canvas.
+    """
+    finer = statistics.median(max(sample.size) / max(canvas) for sample in data)
+    return round(finer, 2) if min(finer, room / np.quantile(sides, 0.25)) >= _WORTH_CLOSEUPS else 1.0
