@@ -20,7 +20,7 @@ from whatwhere.models.compact.camera import BORDER, SLIP, measure_slips, slipped
 from whatwhere.models.compact.clutter import Grain
 from whatwhere.models.compact.config import CompactConfig
 from whatwhere.models.compact.flow import Flow
-from whatwhere.models.compact.generator import Sprites
+from whatwhere.models.compact.sprites import Sprites
 from whatwhere.nn.composite import composite
 from whatwhere.nn.muon import orthogonal
 from whatwhere.nn.warp import crop, quick_crop, through

@@ -9,10 +9,11 @@ from torch.nn import functional as F
 
 from whatwhere.data.batches import Closeups, Layout
 from whatwhere.data.spec import DataSpec
-from whatwhere.models.compact.generator import CompactGenerator, Sprites
+from whatwhere.models.compact.generator import CompactGenerator
 from whatwhere.models.compact.losses import Losses, box_map, hinge, noisy, overflow, pixel_loss
 from whatwhere.models.compact.scenery import LOCAL_NOISE, Backdrop
 from whatwhere.models.compact.smoothing import dilated
+from whatwhere.models.compact.sprites import Sprites
 from whatwhere.models.compact.teachers import LocalEncoder, ObjectDiscriminator, ObjectEncoder, Tone
 from whatwhere.nn.composite import over
 from whatwhere.nn.warp import quick_crop, through
@@ -79,7 +80,7 @@ class BoxTeacher(nn.Module):
         self.config = config
         whole = ObjectEncoder(spec.channels, generator.frame, config.object_code, config.width)
         self.encoder = nn.ModuleDict({"whole": whole})
-        if generator.has_local:
+        if generator.object.local:
             self.encoder["local"] = LocalEncoder(2 * spec.channels, config.width)
         self.discriminator = ObjectDiscriminator(spec.channels, generator.frame, len(spec.labels), config.width)
         amounts = torch.tensor(counts, dtype=torch.float32)
@@ -87,7 +88,7 @@ class BoxTeacher(nn.Module):
         self.register_buffer("label_weights", weights * amounts.sum() / (weights * amounts).sum(), persistent=False)
         self.register_buffer("core", (1 - generator.radius / 0.7).relu(), persistent=False)
         # On a patterned ground, a pale object must not turn clear just because it stood on pale places.
-        thrift = ((generator.radius - 0.45) / 0.3).clamp(-0.3, 1) if generator.has_slip else torch.ones(())
+        thrift = ((generator.radius - 0.45) / 0.3).clamp(-0.3, 1) if generator.background.slips else torch.ones(())
         self.register_buffer("thrift", thrift, persistent=False)
         self.register_buffer("rim", ((generator.radius - 0.8) / 0.3).clamp(0, 1), persistent=False)
 
@@ -109,7 +110,7 @@ class BoxTeacher(nn.Module):
     ) -> Rebuilt:
         config, weights = self.config, self.label_weights[shown.layout.labels]
         unshared = torch.ones_like(shown.images[:, :1])
-        if generator.has_local and len(weights) > (most := _REBUILT // generator.frame**2):
+        if generator.object.local and len(weights) > (most := _REBUILT // generator.frame**2):
             order = weights.square().multinomial(len(weights), generator=rng)
             rest, taken = shown.layout.take(order[most:]), order[:most].sort().values
             unshared = generator.without(unshared, rest)
@@ -120,9 +121,9 @@ class BoxTeacher(nn.Module):
         conditions = torch.cat([noisy(encoded.geometry, config.box_noise, rng), scenes], dim=1)
         described = generator.described(layout.labels, conditions, noisy(encoded.codes, config.object_noise, rng))
         local = None
-        if generator.has_local:
+        if generator.object.local:
             local = self.encoder["local"](torch.cat([tone(encoded.crops), (encoded.crops - behind) / tone.contrast], 1))
-        sprites = generator.sprites(described, local if local is None else noisy(local, LOCAL_NOISE, rng))
+        sprites = generator.object.sprites(described, local if local is None else noisy(local, LOCAL_NOISE, rng))
         return Rebuilt(shown, weights, unshared, behind, encoded, conditions, described, local, sprites)
 
     @torch.no_grad()
@@ -140,13 +141,13 @@ class BoxTeacher(nn.Module):
             losses, calm = self._rebuilding(generator, tone, images - real, backdrop, rebuilt, whole)
         if local is not None:
             picks = calm.multinomial(_FLOWING, replacement=True, generator=rng)
-            errors = generator.object_flow.errors(local.detach()[picks], described.detach()[picks], rng)
+            errors = generator.object.flow.errors(local.detach()[picks], described.detach()[picks], rng)
             losses |= {"local_codes": overflow(local), "local_flow": errors.mean()}
 
         chosen = weights.multinomial(min(len(weights), _JUDGED), generator=rng)
         judged, sharp, ground = layout.take(chosen), whole[chosen], behind[chosen]
         with torch.autocast(real.device.type, enabled=False):
-            soft = through(sharp, generator.frames(judged) * generator.canvas.repeat(2))
+            soft = through(sharp, generator.in_pixels(judged))
             seen = soft if closeups is None else sharp
             alone, matte = over(seen, ground), _matte(sprites)[chosen]
             # What its neighbours add is taken out of the real object, so that neither side shows them.
@@ -179,10 +180,10 @@ class BoxTeacher(nn.Module):
         yield {"discriminator": hinge(on_real.real, on_fake.real), "discriminator_labels": naming}
 
         # Drawing meets codes that no training object had. Those, too, must give an object of the right label.
-        odd = chosen[: 0 if generator.has_local else _STRAYS]
+        odd = chosen[: 0 if generator.object.local else _STRAYS]
         if len(odd):
             codes = noisy(rebuilt.encoded.codes[odd].detach(), _STRAY_NOISE, rng)
-            strays = generator.sprites(generator.described(labels[:_STRAYS], rebuilt.conditions[odd], codes))
+            strays = generator.object.sprites(generator.described(labels[:_STRAYS], rebuilt.conditions[odd], codes))
             fake = torch.cat([fake, rebuilt.behind[odd].lerp(strays.colour, strays.opacity)])
         on_fake, on_strays = self.discriminator(tone(fake), torch.cat([labels, labels[: len(odd)]])).split(count)
         wanted, weight = on_real.features.detach(), tone.contrast * (config.adversarial or 0)
@@ -210,7 +211,9 @@ class BoxTeacher(nn.Module):
         clutter = generator.crops(F.interpolate(backdrop.clutter, size) + crowded, layout)
         # Every object counts alike, whatever its size, except that those on a well-explained background teach best.
         calm = 1 / (0.05 + clutter.mean((1, 2, 3)))
-        weights = rebuilt.weights * calm / (rebuilt.weights.mean() * calm.sum() if generator.has_local else calm.sum())
+        weights = (
+            rebuilt.weights * calm / (rebuilt.weights.mean() * calm.sum() if generator.object.local else calm.sum())
+        )
         frames = generator.frames(layout)
         areas = (frames[:, 2:] * generator.canvas + 1).prod(1)
         pixel_weights = box_map(layout, frames, size, weights / areas) * (0.5 + 0.5 * rebuilt.unshared)

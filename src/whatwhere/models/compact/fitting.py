@@ -62,10 +62,10 @@ def _well_known(settings: Tensor, misses: Tensor, seen: Tensor) -> Tensor:
 
 def fit_scenes(generator: CompactGenerator, scenes: Coded, thorough: bool) -> None:
     """A scene's facts are its number of objects, how far its background misses, and a map of where that was seen."""
-    settings = generator.split_scene(scenes.codes)[0]
+    settings = generator.background.split(scenes.codes)[0]
     known = (
         scenes
-        if generator.has_clutter or generator.has_slip
+        if generator.background.cluttered or generator.background.slips
         else scenes.only(_well_known(settings, scenes.facts[:, 1], scenes.facts[:, 2:]))
     )
     # A background counts as often as it has objects, which so meet each setting as often as they did in the photos.
@@ -105,10 +105,10 @@ def fit_edges(generator: CompactGenerator, objects: Coded, crops: Tensor, behind
     tried = (steepened(sprites, torch.full([len(labels)], float(amount))) for amount in AMOUNTS)
     seen = (some if generator.magnification > 1 else through(some, boxes) for some in tried)
     real, drawn = edge_powers(crops), torch.stack([edge_powers(over(some, behind)) for some in seen], dim=1)
-    generator.steepness.fill_(matching_amount(real, drawn))
+    generator.object.steepness.fill_(matching_amount(real, drawn))
     for label in labels.unique().tolist():
         if (own := labels == label).sum() >= _ENOUGH_EDGES:
-            generator.steepness[label] = matching_amount(real[own], drawn[own])
+            generator.object.steepness[label] = matching_amount(real[own], drawn[own])
 
 
 def fit_posed(generator: CompactGenerator, config: "CompactConfig", objects: Coded, thorough: bool) -> None:

@@ -1,14 +1,13 @@
 """The global pathway draws the background. The object pathway draws each object in its own frame, with an opacity.
 
-Neither sees the other's layout, so an object changes no pixel outside its frame: its box, stretched to hold its
-keypoints and grown by the margin.
+An object changes no pixel outside its frame: its box, stretched to hold its keypoints and grown by the margin.
 """
 
 import itertools
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -20,17 +19,13 @@ from whatwhere.data.batches import Layout
 from whatwhere.data.keypoints import VISIBLE
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import UnreadText
-from whatwhere.models.compact.camera import BORDER, SLIP, slipped
-from whatwhere.models.compact.clutter import Clutter, Grain
-from whatwhere.models.compact.edges import steepened
+from whatwhere.models.compact.background import Background
 from whatwhere.models.compact.figures import FigureDecoder
-from whatwhere.models.compact.flow import Flow
 from whatwhere.models.compact.hints import Hints
-from whatwhere.models.compact.layers import LOCAL_CODE, LOCAL_STRIDE, Decoder, saturate, widen
 from whatwhere.models.compact.poses import PosePrior
 from whatwhere.models.compact.prior import CodePrior, Hint, most_components
 from whatwhere.models.compact.skeleton import Figure
-from whatwhere.models.compact.smoothing import shading, things
+from whatwhere.models.compact.sprites import SpriteDecoder, Sprites
 from whatwhere.models.family import Generator, Layers, Pose, Request
 from whatwhere.nn.composite import composite
 from whatwhere.nn.noise import Seeds, seeded_noise
@@ -47,26 +42,8 @@ SHAPE, CUT_OFF = slice(0, 2), slice(4, 8)
 """Which of them give its size and shape, and which the edges that cut it off."""
 LABEL_SIZE = 32
 _SPRITE_VALUES = 2**24  # When drawing, objects go in chunks of about this many values, to bound memory.
-_MOST_SHADE = 1.5
-_WAY = 0.95
-_LOGIT_LIMIT = 8  # Opacity is then within 0.1/255 of 0 or 1, and still has a gradient.
+_WAY = 0.95  # Clutter is cleared this far from a box's centre, where 1 is its side. Further would leave a halo.
 _GRAIN_STREAM = np.uint64(0x9FB21C651E98DF25)
-
-
-class Sprites(NamedTuple):
-    """Objects in their own frames."""
-
-    colour: Tensor
-    opacity: Tensor
-    shade: Tensor | None = None
-    """The log of a factor on the light of what shows through, as under a stain or a shadow."""
-
-    def premultiplied(self) -> Tensor:
-        """A shade is black with an opacity, which is below 0 where it brightens."""
-        if self.shade is None:
-            return torch.cat([self.colour * self.opacity, self.opacity], dim=1)
-        black = (self.opacity - 1) * self.shade.expm1()
-        return torch.cat([self.colour * self.opacity - black, self.opacity + black], dim=1)
 
 
 class LabelVectors(nn.Module):
@@ -90,11 +67,9 @@ class CompactGenerator(Generator):
     posed: Tensor
     """For each label, its place among those that have keypoints, or -1."""
     radius: Tensor
-    blob: Tensor
     fade: Tensor
     canvas: Tensor
     geometry_range: Tensor
-    steepness: Tensor
 
     def __init__(self, config: "CompactConfig", spec: DataSpec) -> None:
         super().__init__()
@@ -102,54 +77,28 @@ class CompactGenerator(Generator):
         self.spec = spec
         self.frame, self.margin, self.channels = config.frame or 32, config.margin, spec.channels
         self.magnification = config.magnification or 1
-        labels, scene_code = len(spec.labels), config.scene_code + spec.channels + SLIP * bool(config.slip)
-        self.has_slip, self._scene_parts = (
-            bool(config.slip),
-            [config.scene_code, spec.channels, SLIP * bool(config.slip)],
-        )
-
-        channels = widen([64, 64, 48, 32][-3 if max(spec.size) <= 64 else 0 :], config.width)
-        beyond = 2 * BORDER * self.has_slip
-        self.background = Decoder(
-            config.scene_code, 32, channels, spec.channels, (height + beyond, width + beyond), cell=4
-        )
-        cells = [side * 2 ** (len(channels) - 1) for side in self.background.grid]
-        self.scenery = nn.Parameter(torch.zeros(1, *cells, channels[-1]))
-        """What all backgrounds share at each place, such as the board under a fixed camera."""
+        self.background = Background(config, spec)
+        labels, scene_code = len(spec.labels), self.background.code_size
         self.scene_prior = CodePrior(1, 0, scene_code, components=16)
-        self.has_clutter, self.has_local = bool(config.clutter), bool(config.local)
-        if self.has_clutter:
-            self.clutter = Clutter((height, width), spec.channels, scene_code, config.width)
-            self.grain, self._unlabelled = Grain((height, width)), config.unlabelled
         hinted: dict[str, tuple[int, ...]] = {"scene": (1, scene_code)}
+
+        # Distance from the frame's centre, where 1 is the side of the box.
+        reach = ((torch.arange(self.frame) + 0.5) / self.frame * 2 - 1).abs() * (1 + 2 * self.margin)
+        fade = ((reach.max() - reach) / (reach.max() - 1)).clamp(0, 1)
+        self.register_buffer("fade", fade[:, None] * fade, persistent=False)
+        self.register_buffer("radius", reach[:, None].hypot(reach), persistent=False)
+        self.register_buffer("canvas", torch.tensor([width, height], dtype=torch.float32), persistent=False)
 
         self.label, components = LabelVectors(spec), config.components or 1
         self._groups = {label: group for group, label in enumerate(spec.parts)}
         self.has_posed, self.has_boxed = bool(spec.parts), len(spec.parts) < labels
         self.register_buffer("posed", torch.tensor([self._groups.get(n, -1) for n in spec.labels]), persistent=False)
-        self.steepens = self.has_boxed and self.frame > 32  # In the smallest frame, the decoder is sharp enough.
         if self.has_boxed:
-            depth = int(math.log2(self.frame)) - 2
-            channels = widen(
-                [64, 64, 64, 48, 24][-depth:]
-                if self.has_local
-                else [64, 64, 32]
-                if self.frame == 48
-                else [96, 64, 32, 16, 16][:depth],
-                config.width,
-            )
             inputs = LABEL_SIZE + config.object_code + GEOMETRY + scene_code
-            self.object = Decoder(
-                inputs, 192, channels, spec.channels + 1 + self.has_local, (self.frame, self.frame), 2, self.has_local
-            )
-            if self.has_local:
-                side = self.frame // LOCAL_STRIDE
-                self.object_flow = Flow((LOCAL_CODE, side, side), inputs, config.width)
+            self.object = SpriteDecoder(config, inputs, labels, spec.channels, self.radius, self.fade)
             self.object_prior = CodePrior(labels, GEOMETRY + scene_code, config.object_code, components)
             limits = torch.tensor([-10.0, 10.0])[None, :, None]
             self.register_buffer("geometry_range", limits.repeat(labels, 1, GEOMETRY))
-            if self.steepens:
-                self.register_buffer("steepness", torch.zeros(labels))
             hinted["object"] = labels, config.object_code
         if self.has_posed:
             self.figure = FigureDecoder(spec, self.frame, LABEL_SIZE, config.object_code, config.width)
@@ -166,14 +115,6 @@ class CompactGenerator(Generator):
             self.inputs |= {"caption", "object captions"}
             self.hints.update({name: Hints(self._vocabulary, *shape) for name, shape in hinted.items()})
 
-        # Distance from the frame's centre, where 1 is the side of the box.
-        reach = ((torch.arange(self.frame) + 0.5) / self.frame * 2 - 1).abs() * (1 + 2 * self.margin)
-        fade = ((reach.max() - reach) / (reach.max() - 1)).clamp(0, 1)
-        self.register_buffer("fade", fade[:, None] * fade, persistent=False)
-        self.register_buffer("radius", reach[:, None].hypot(reach), persistent=False)
-        self.register_buffer("blob", 3 * (0.9 - self.radius) / _LOGIT_LIMIT, persistent=False)
-        self.register_buffer("canvas", torch.tensor([width, height], dtype=torch.float32), persistent=False)
-
     def geometry(self, boxes: Tensor) -> Tensor:
         """A box's size, shape and centre, and which edges of the image cut it off."""
         corner, extent = boxes.chunk(2, dim=1)
@@ -182,27 +123,14 @@ class CompactGenerator(Generator):
         size, shape = logs.amax(1, keepdim=True) - math.log(self.frame), logs.diff()
         return torch.cat([2 * size, 2 * shape, 2 * corner + extent - 1, (1.5 - gaps).clamp(0, 1)], dim=1)
 
-    def split_scene(self, scene_codes: Tensor) -> tuple[Tensor, ...]:
-        """The setting, from which the background is decoded, a tint that is simply added, and the camera's slip."""
-        return scene_codes.split(self._scene_parts, dim=1)
-
-    def backgrounds(self, scene_codes: Tensor) -> Tensor:
-        setting, tint, slips = self.split_scene(scene_codes)
-        images = self.background(setting, self.scenery.permute(0, 3, 1, 2)).add(tint[:, :, None, None], alpha=0.1)
-        return saturate(slipped(images, slips) if self.has_slip else images)
-
     def _draw_backgrounds(self, scene_codes: Tensor, request: Request) -> Tensor:
-        images = self.backgrounds(scene_codes)
-        if not self.has_clutter:
+        images = self.background.plain(scene_codes)
+        if not self.background.cluttered:
             return images
-        clutter = self.clutter(self.clutter.flow(scene_codes, request.scene_seeds), scene_codes)
-        whole = torch.ones_like(images[:, :1])
-        # Things make way for the objects, as they do in the photos. Shading and grain run on beneath.
-        room = whole if request.off == "object" else self.without(whole, request.layout, reach=_WAY)
-        shown = torch.from_numpy(seeded_noise(request.scene_seeds ^ _GRAIN_STREAM, 0)[0] < self._unlabelled).to(room)
-        rest = clutter - shading(clutter, whole)
-        clutter = clutter - rest * things(rest) * (1 - room * shown[:, None, None, None])
-        return saturate(self.grain(saturate(images + clutter), request.scene_seeds))
+        # Unlabelled things make way for the objects, as they do in the photos.
+        room = torch.ones_like(images[:, :1])
+        room = room if request.off == "object" else self.without(room, request.layout, reach=_WAY)
+        return self.background.with_clutter(images, scene_codes, request.scene_seeds, room)
 
     def without(self, maps: Tensor, layout: Layout, also: Tensor | None = None, reach: float = 1.15) -> Tensor:
         """One-channel maps, set to 0 in the oval of each box, and as far as `also` covers each frame."""
@@ -215,13 +143,6 @@ class CompactGenerator(Generator):
         """All that is said of each object as a whole."""
         return torch.cat([self.label(labels), conditions, codes], dim=1)
 
-    def sprites(self, described: Tensor, local: Tensor | None = None) -> Sprites:
-        """Opacity starts out as a blob in the middle, and always fades to zero at the frame's edge."""
-        decoded = self.object(described, local=local)
-        colour, logit, shade = decoded.split([self.channels, 1, int(self.has_local)], dim=1)
-        opacity = (_LOGIT_LIMIT * saturate(self.blob.add(logit, alpha=2 / _LOGIT_LIMIT))).sigmoid() * self.fade
-        return Sprites(saturate(colour), opacity, _MOST_SHADE * saturate(shade) * self.fade if self.has_local else None)
-
     def frames(self, layout: Layout) -> Tensor:
         boxes = layout.boxes
         if self.has_posed:
@@ -230,6 +151,10 @@ class CompactGenerator(Generator):
             start = places.where(visible, 1).amin(1).minimum(start)
             boxes = torch.cat([start, end - start], dim=1)
         return grow(boxes, self.margin)
+
+    def in_pixels(self, layout: Layout) -> Tensor:
+        """The frames, on the canvas."""
+        return self.frames(layout) * self.canvas.repeat(2)
 
     def crops(self, images: Tensor, layout: Layout) -> Tensor:
         with torch.autocast(images.device.type, enabled=False):
@@ -265,18 +190,14 @@ class CompactGenerator(Generator):
     def sampled(self, labels: Tensor, conditions: Tensor, seeds: Seeds, hints: Sequence[Hint | None] = ()) -> Tensor:
         """New objects, premultiplied."""
         described = self.described(labels, conditions, self.object_prior(labels, conditions, seeds, hints))
-        return self.sprites(described, self.object_flow(described, seeds) if self.has_local else None).premultiplied()
+        return self.object.sampled(described, seeds)
 
     def _draw_boxed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Tensor:
         # A box unlike any seen with its label is drawn as the nearest that was, and stretched to fit.
         geometry = self.geometry(layout.boxes).clamp(*self.geometry_range.index_select(0, layout.labels).unbind(1))
         conditions = torch.cat([geometry, scenes.index_select(0, layout.index)], dim=1)
         sprites = self.sampled(layout.labels, conditions, seeds, self._read("object", captions, layout.labels))
-        if not self.steepens:
-            return sprites
-        # Photos differ in focus, and so the amount varies about the one that fits.
-        shares = torch.from_numpy(seeded_noise(seeds ^ _GRAIN_STREAM, 0)[0]).to(sprites)
-        return steepened(sprites, self.steepness[layout.labels] * (0.25 + 1.5 * shares))
+        return self.object.focused(sprites, layout.labels, seeds)
 
     def _draw_posed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Tensor:
         groups, side, figure = self.posed[layout.labels], self.figure.side, self.figures(layout)

@@ -7,19 +7,18 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from whatwhere.data.batches import Batch, Batches, Layout
 from whatwhere.data.keypoints import VISIBLE
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.boxed import BoxTeacher, Shown
 from whatwhere.models.compact.camera import reference_for
-from whatwhere.models.compact.fitting import Coded, fit_boxed, fit_edges, fit_posed, fit_scenes, pose_facts
 from whatwhere.models.compact.generator import CompactGenerator
 from whatwhere.models.compact.losses import Losses
 from whatwhere.models.compact.posed import PoseTeacher
-from whatwhere.models.compact.scenery import LEAST_BARE, Plain, SceneTeacher, photographed
+from whatwhere.models.compact.scenery import LEAST_BARE, SceneTeacher, photographed
 from whatwhere.models.compact.skeleton import in_frames
+from whatwhere.models.compact.surveying import Survey
 from whatwhere.models.compact.teachers import Tone
 from whatwhere.models.family import Generator, Phase, Progress, Recipe, Update, trainable
 from whatwhere.nn.muon import Muon, suited
@@ -27,10 +26,7 @@ from whatwhere.nn.muon import Muon, suited
 if TYPE_CHECKING:
     from whatwhere.models.compact.config import CompactConfig
 
-_SCENES = 500  # The backgrounds' prior is fitted to about this many images.
 _RICH = 10_000  # Poses and captions are fitted to this many images or more, since a rare colour needs every example.
-_EDGED = (60, 600)  # The edges are fitted to so many objects, for a preview and in the end.
-_GRAINY = 64  # And the grain to so many.
 
 
 def _rate(progress: Progress) -> float:
@@ -102,7 +98,7 @@ class CompactRecipe(Recipe):
         for row, value in enumerate(itertools.chain.from_iterable(self.generator.spec.groups)):
             if value in theirs:
                 vectors[row] = weights[name][theirs.index(value)]
-        fresh = ("boxed.discriminator.by_label", "boxed.discriminator.classify", "generator.scenery")
+        fresh = ("boxed.discriminator.by_label", "boxed.discriminator.classify", "generator.background.scenery")
         return {key: value for key, value in weights.items() if not key.startswith(fresh)} | {name: vectors}
 
     def prepare(self, batches: Batches) -> None:
@@ -110,16 +106,16 @@ class CompactRecipe(Recipe):
         crops = torch.cat([generator.crops(batch.images, batch.layout) for batch in batches.survey(32, 4)])
         if len(crops):
             self.tone.fit(crops)
-        if generator.has_slip:
+        if generator.background.slips:
             batch = next(batches.survey(32, 32))
             self.scenes.reference.copy_(reference_for(batch.images, self.scenes.bare(batch)))
         if self.posed is not None and len(crops):
             self.posed.discriminator.fit(crops)
-            layouts = (batch.layout.take(self._kinds(batch.layout)[1]) for batch in batches.survey(512, 32))
+            layouts = (batch.layout.take(self.kinds(batch.layout)[1]) for batch in batches.survey(512, 32))
             poses = [in_frames(layout.points, generator.frames(layout)) for layout in layouts]
             generator.figure.skeleton.fit(*map(torch.cat, zip(*poses, strict=True)))
 
-    def _kinds(self, layout: Layout) -> tuple[Tensor, Tensor]:
+    def kinds(self, layout: Layout) -> tuple[Tensor, Tensor]:
         """Which objects are learned by their boxes, and which by their poses. One that lacks its pose is neither."""
         posed = self.generator.posed[layout.labels] >= 0
         return ~posed, posed & (layout.points[:, :, 2] == VISIBLE).any(1)
@@ -131,7 +127,7 @@ class CompactRecipe(Recipe):
         order = (2 * layout.index + layout.boxes[:, 1] + layout.boxes[:, 3]).argsort(stable=True)
         boxed, posed = Shown(real, layout, batch.closeups).take(order), layout.take(slice(0))
         if self.posed:
-            by_box, by_pose = self._kinds(boxed.layout)
+            by_box, by_pose = self.kinds(boxed.layout)
             boxed, posed = boxed.take(by_box), boxed.layout.take(by_pose)
         losses, lessons, bare = Losses(), [], self.scenes.bare(batch)
         # Where no object needs a background to stand on, only those are drawn that can be learned from.
@@ -155,65 +151,13 @@ class CompactRecipe(Recipe):
         yield Update("discriminator", _next(lessons))
         yield Update("generator", losses | _next(lessons))
 
-    def _coded_scenes(self, batch: Batch, plain: Plain) -> Coded:
-        bare, codes = plain.bare, plain.backdrop.codes
-        miss = ((plain.images - batch.images).abs() * bare).mean((1, 2, 3))
-        seen = F.interpolate(bare, 32).flatten(1)
-        counts = batch.layout.index.bincount(minlength=len(codes))
-        facts = torch.cat([counts[:, None], (miss / seen.mean(1).clamp(min=1e-3))[:, None], seen], dim=1)
-        scenes = Coded(batch.sources.new_zeros(len(codes)), codes, facts, batch.captions)
-        return scenes.only(seen.mean(1) >= LEAST_BARE) if self.boxed is None else scenes
-
     @torch.no_grad()
     def finish(self, generator: Generator, batches: Batches, thorough: bool) -> None:
         """Fit the priors to the codes of the training images."""
         assert isinstance(generator, CompactGenerator)
         batch_size, live = self.config.batch_size or 1, self.generator
-        scenes, boxed, posed = list[Coded](), list[Coded](), list[Coded]()
-        grainy, edged = list[tuple[Tensor, Tensor, Tensor]](), list[tuple[Tensor, Tensor, Tensor]]()
         most = max(320 * batch_size, _RICH if live.has_posed or live.hints else 0) if thorough else 16 * batch_size
+        survey = Survey(self, thorough)
         for batch in batches.survey(most, 2 * batch_size):
-            if (few := sum(len(part.codes) for part in scenes) < _SCENES) or live.has_slip:
-                plain = self.scenes.plain(live, self.tone, batch.images, self.scenes.bare(batch))
-                scene_codes = plain.backdrop.codes
-            else:
-                scene_codes = self.scenes.encoder(self.tone(batch.images))
-            if few:
-                scenes.append(self._coded_scenes(batch, plain))
-                if live.has_clutter and len(grainy) * 2 * batch_size < _GRAINY:
-                    grainy.append((plain.real, self.scenes.smooth(live, self.tone, plain), plain.bare))
-            owners = zip(batch.object_captions, batch.layout.index.tolist(), strict=True)
-            captions = [own or batch.captions[image] for own, image in owners]
-            (boxes, box_texts), (poses, pose_texts) = (
-                (batch.layout.take(kind), list(itertools.compress(captions, kind.tolist())))
-                for kind in self._kinds(batch.layout)
-            )
-            if self.boxed and len(boxes.labels):
-                shown = Shown(batch.images, batch.layout, batch.closeups).take(self._kinds(batch.layout)[0])
-                crops, geometry, codes = self.boxed.encode(live, self.tone, shown)
-                conditions = torch.cat([geometry, scene_codes[boxes.index]], dim=1)
-                boxed.append(Coded(boxes.labels, codes, conditions, box_texts))
-                if live.steepens and few and sum(len(part[0]) for part in edged) < _EDGED[thorough]:
-                    places = live.frames(boxes) * live.canvas.repeat(2)
-                    edged.append((crops, live.crops(plain.backdrop.images, boxes), places))
-            if self.posed and len(poses.labels):
-                *_, colours, free = self.posed.encode(live, self.tone, batch.images, poses)
-                codes = torch.cat([colours, free], dim=1)
-                posed.append(Coded(live.posed[poses.labels], codes, pose_facts(poses), pose_texts))
-
-        if grainy:
-            generator.grain.fit(*map(torch.cat, zip(*grainy, strict=True)))
-
-        generator.cpu()
-        if len((backgrounds := Coded.joined(scenes)).codes):
-            fit_scenes(generator, backgrounds, thorough)
-        if boxed:
-            fit_boxed(generator, self.config, Coded.joined(boxed), thorough)
-        if edged:
-            fit_edges(
-                generator,
-                Coded.joined(boxed[: len(edged)]),
-                *(torch.cat(part).cpu() for part in zip(*edged, strict=True)),
-            )
-        if posed:
-            fit_posed(generator, self.config, Coded.joined(posed), thorough)
+            survey.add(batch)
+        survey.fit(generator)

@@ -11,7 +11,7 @@ from whatwhere.models.compact.camera import measure_slips
 from whatwhere.models.compact.generator import CompactGenerator
 from whatwhere.models.compact.layers import LOCAL_STRIDE, saturate
 from whatwhere.models.compact.losses import Losses, box_map, box_sides, noisy, overflow, pixel_loss
-from whatwhere.models.compact.smoothing import coarse, dilated, enlarged, filled, shading, trust
+from whatwhere.models.compact.smoothing import coarse, dilated, enlarged, filled, misses, shading, trust
 from whatwhere.models.compact.teachers import LocalEncoder, SceneEncoder, Tone
 from whatwhere.nn.warp import grow
 
@@ -71,24 +71,26 @@ class SceneTeacher(nn.Module):
         boxes = grow(batch.layout.boxes, self.config.margin / 2)
         return (box_map(batch.layout, boxes, batch.images.shape[2:]) == 0).float() * photographed(batch)
 
+    def encode(self, tone: Tone, real: Tensor, bare: Tensor) -> Tensor:
+        codes: Tensor = self.encoder(tone(real))
+        return torch.cat([codes, measure_slips(self.reference, real, bare)], dim=1) if self.config.slip else codes
+
     def plain(
         self, generator: CompactGenerator, tone: Tone, real: Tensor, bare: Tensor, rng: torch.Generator | None = None
     ) -> Plain:
         """With `rng`, as in training: with noise on the codes."""
-        clean, tint = self.encoder(tone(real)).split([self.config.scene_code, generator.channels], dim=1)
-        parts = [clean if rng is None else noisy(clean, self.config.scene_noise, rng), tint]
-        codes = torch.cat([*parts, measure_slips(self.reference, real, bare)] if generator.has_slip else parts, dim=1)
-        some = slice(
-            None if rng is None else max(_TAUGHT_PIXELS * (1 + generator.has_clutter) // real[0, 0].numel(), 2)
-        )
-        images = generator.backgrounds(codes[some])
+        clean, rest = self.encode(tone, real, bare).tensor_split([self.config.scene_code], dim=1)
+        codes = torch.cat([clean if rng is None else noisy(clean, self.config.scene_noise, rng), rest], dim=1)
+        most = max(_TAUGHT_PIXELS * (2 if self.config.clutter else 1) // real[0, 0].numel(), 2)
+        some = slice(None if rng is None else most)
+        images = generator.background.plain(codes[some])
         with torch.no_grad():
             behind = images.detach()
             if len(images) < len(real):
-                behind = torch.cat([behind, generator.backgrounds(codes[len(images) :])])
+                behind = torch.cat([behind, generator.background.plain(codes[len(images) :])])
             if self.local is not None:
                 behind = behind + shading(real - behind, bare)
-            clutter = filled((real - behind).abs().mean(1, keepdim=True), bare)
+            clutter = misses(real - behind, bare)
         return Plain(real[some], bare[some], clean, images, Backdrop(codes.detach(), behind, clutter))
 
     def losses(
@@ -111,8 +113,8 @@ class SceneTeacher(nn.Module):
         local, codes = self.local(wanted / tone.contrast), backdrop.codes[: len(real)]
         # The flow is not taught near objects, or it would draw clutter with bites taken out of it.
         away = (1 - dilated(1 - coarse(free, LOCAL_STRIDE), 3)).repeat(2, 1, 1, 1).square()
-        flow = generator.clutter.flow.errors(local.detach().repeat(2, 1, 1, 1), codes.repeat(2, 1), rng)
-        error = generator.clutter(noisy(local, LOCAL_NOISE, rng), codes) - wanted
+        flow = generator.background.clutter.flow.errors(local.detach().repeat(2, 1, 1, 1), codes.repeat(2, 1), rng)
+        error = generator.background.clutter(noisy(local, LOCAL_NOISE, rng), codes) - wanted
         weights = torch.ones_like(error[:, :1])
         return losses | {
             "clutter": pixel_loss(error, weights, weights) / weights.numel(),
@@ -125,4 +127,4 @@ class SceneTeacher(nn.Module):
         assert self.local is not None
         real, bare, _, images, backdrop = plain
         local = self.local((backdrop.images.lerp(real, bare) - images) / tone.contrast)
-        return saturate(images + generator.clutter(local, backdrop.codes))
+        return saturate(images + generator.background.clutter(local, backdrop.codes))

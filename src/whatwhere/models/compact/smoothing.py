@@ -42,6 +42,11 @@ def filled(values: Tensor, known: Tensor) -> Tensor:
     return _fill(coarse(values * known), coarse(known))
 
 
+def misses(gaps: Tensor, known: Tensor) -> Tensor:
+    """A coarse map of the size of the `gaps` around each place. Grain averages out of it."""
+    return _fill(coarse(gaps * known).abs().mean(1, keepdim=True), coarse(known))
+
+
 def trust(gaps: Tensor) -> Tensor:
     """From 1 where an image agrees with the plain background, to 0 where it shows something else."""
     return 1 / (1 + (gaps.abs().mean(1, keepdim=True) / _CLUTTER_FROM).square())

@@ -1,0 +1,76 @@
+"""The object pathway for labels without keypoints: codes to colour, opacity and shade."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whatwhere.models.compact.edges import steepened
+from whatwhere.models.compact.flow import Flow
+from whatwhere.models.compact.layers import LOCAL_CODE, LOCAL_STRIDE, Decoder, saturate, widen
+from whatwhere.nn.noise import Seeds, seeded_noise
+
+if TYPE_CHECKING:
+    from whatwhere.models.compact.config import CompactConfig
+
+_CHANNELS = {32: [96, 64, 32], 48: [64, 64, 32], 64: [96, 64, 32, 16], 96: [96, 64, 32, 16], 128: [96, 64, 32, 16, 16]}
+_LOCAL_CHANNELS = [64, 64, 64, 48, 24]  # The work lies after the local codes come in, and not before.
+_LOGIT_LIMIT = 8  # Opacity is then within 0.1/255 of 0 or 1, and still has a gradient.
+_MOST_SHADE = 1.5
+_FOCUS_STREAM = np.uint64(0x1D8E4E27C47D124F)
+
+
+class Sprites(NamedTuple):
+    """Objects in their own frames."""
+
+    colour: Tensor
+    opacity: Tensor
+    shade: Tensor | None = None
+    """The log of a factor on the light of what shows through, as under a stain or a shadow."""
+
+    def premultiplied(self) -> Tensor:
+        """A shade is black with an opacity, which is below 0 where it brightens."""
+        if self.shade is None:
+            return torch.cat([self.colour * self.opacity, self.opacity], dim=1)
+        black = (self.opacity - 1) * self.shade.expm1()
+        return torch.cat([self.colour * self.opacity - black, self.opacity + black], dim=1)
+
+
+class SpriteDecoder(Decoder):
+    blob: Tensor
+    fade: Tensor
+    steepness: Tensor
+    """For each label, the amount for `steepened`."""
+
+    def __init__(
+        self, config: "CompactConfig", inputs: int, labels: int, channels: int, radius: Tensor, fade: Tensor
+    ) -> None:
+        """`radius` and `fade` are maps of the frame."""
+        frame, local = len(radius), bool(config.local)
+        counts = widen(_LOCAL_CHANNELS[-len(_CHANNELS[frame]) :] if local else _CHANNELS[frame], config.width)
+        super().__init__(inputs, 192, counts, channels + 1 + local, (frame, frame), cell=2, local=local)
+        self.local, self._outputs = local, [channels, 1, int(local)]
+        self.steepens = frame > min(_CHANNELS)  # In the smallest frame, the decoder is sharp enough.
+        self.register_buffer("blob", 3 * (0.9 - radius) / _LOGIT_LIMIT, persistent=False)
+        self.register_buffer("fade", fade, persistent=False)
+        self.register_buffer("steepness", torch.zeros(labels), persistent=self.steepens)
+        if local:
+            self.flow = Flow((LOCAL_CODE, frame // LOCAL_STRIDE, frame // LOCAL_STRIDE), inputs, config.width)
+
+    def sprites(self, described: Tensor, local: Tensor | None = None) -> Sprites:
+        """Opacity starts out as a blob in the middle, and always fades to zero at the frame's edge."""
+        colour, logit, shade = self(described, local=local).split(self._outputs, dim=1)
+        opacity = (_LOGIT_LIMIT * saturate(self.blob.add(logit, alpha=2 / _LOGIT_LIMIT))).sigmoid() * self.fade
+        return Sprites(saturate(colour), opacity, _MOST_SHADE * saturate(shade) * self.fade if self.local else None)
+
+    def sampled(self, described: Tensor, seeds: Seeds) -> Tensor:
+        """New objects, premultiplied."""
+        return self.sprites(described, self.flow(described, seeds) if self.local else None).premultiplied()
+
+    def focused(self, sprites: Tensor, labels: Tensor, seeds: Seeds) -> Tensor:
+        """Photos differ in focus, and so the steepness varies about the one that fits."""
+        if not self.steepens:
+            return sprites
+        shares = torch.from_numpy(seeded_noise(seeds ^ _FOCUS_STREAM, 0)[0]).to(sprites)
+        return steepened(sprites, self.steepness[labels] * (0.25 + 1.5 * shares))

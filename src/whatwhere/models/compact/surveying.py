@@ -1,0 +1,92 @@
+"""A pass over training images before a model is saved, which gathers what `fitting` needs."""
+
+import itertools
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from whatwhere.data.batches import Batch
+from whatwhere.models.compact.boxed import Shown
+from whatwhere.models.compact.fitting import Coded, fit_boxed, fit_edges, fit_posed, fit_scenes, pose_facts
+from whatwhere.models.compact.generator import CompactGenerator
+from whatwhere.models.compact.scenery import LEAST_BARE, Plain
+
+if TYPE_CHECKING:
+    from whatwhere.models.compact.recipe import CompactRecipe
+
+_SCENES, _GRAINY = 500, 64  # The backgrounds' prior, and the grain, are fitted to about so many images.
+_EDGED = (60, 600)  # The edges are fitted to so many objects, for a preview and in the end.
+
+_Rows = list[tuple[Tensor, ...]]
+
+
+def _count(rows: _Rows | list[Coded]) -> int:
+    return sum(len(row[0]) for row in rows)
+
+
+def _joined(rows: _Rows) -> list[Tensor]:
+    return [torch.cat(column).cpu() for column in zip(*rows, strict=True)]
+
+
+class Survey:
+    def __init__(self, recipe: "CompactRecipe", thorough: bool) -> None:
+        self._recipe, self._thorough = recipe, thorough
+        self._scenes, self._boxed, self._posed = list[Coded](), list[Coded](), list[Coded]()
+        self._grainy, self._edged = _Rows(), _Rows()
+
+    def _add_backgrounds(self, batch: Batch, plain: Plain) -> None:
+        recipe, bare, codes = self._recipe, plain.bare, plain.backdrop.codes
+        miss = ((plain.images - batch.images).abs() * bare).mean((1, 2, 3))
+        seen, counts = F.interpolate(bare, 32).flatten(1), batch.layout.index.bincount(minlength=len(codes))
+        facts = torch.cat([counts[:, None], (miss / seen.mean(1).clamp(min=1e-3))[:, None], seen], dim=1)
+        scenes = Coded(batch.sources.new_zeros(len(codes)), codes, facts, batch.captions)
+        self._scenes.append(scenes if recipe.boxed else scenes.only(seen.mean(1) >= LEAST_BARE))
+        if recipe.generator.background.cluttered and _count(self._grainy) < _GRAINY:
+            shown = bare.mean((1, 2, 3)) >= LEAST_BARE
+            smooth = recipe.scenes.smooth(recipe.generator, recipe.tone, plain)
+            self._grainy.append((plain.real[shown], smooth[shown], bare[shown]))
+
+    def add(self, batch: Batch) -> None:
+        recipe, live, tone, plain = self._recipe, self._recipe.generator, self._recipe.tone, None
+        if _count(self._scenes) < _SCENES:
+            plain = recipe.scenes.plain(live, tone, batch.images, recipe.scenes.bare(batch))
+            self._add_backgrounds(batch, plain)
+        owners = zip(batch.object_captions, batch.layout.index.tolist(), strict=True)
+        captions = [own or batch.captions[image] for own, image in owners]
+        (boxed, box_texts), (posed, pose_texts) = (
+            (
+                Shown(batch.images, batch.layout, batch.closeups).take(kind),
+                list(itertools.compress(captions, kind.tolist())),
+            )
+            for kind in recipe.kinds(batch.layout)
+        )
+        if recipe.boxed and len((layout := boxed.layout).labels):
+            crops, geometry, codes = recipe.boxed.encode(live, tone, boxed)
+            scenes = (
+                plain.backdrop.codes if plain else recipe.scenes.encode(tone, batch.images, recipe.scenes.bare(batch))
+            )
+            self._boxed.append(
+                Coded(layout.labels, codes, torch.cat([geometry, scenes[layout.index]], dim=1), box_texts)
+            )
+            if plain and live.object.steepens and _count(self._edged) < _EDGED[self._thorough]:
+                self._edged.append((crops, live.crops(plain.backdrop.images, layout), live.in_pixels(layout)))
+        if recipe.posed and len((layout := posed.layout).labels):
+            *_, colours, free = recipe.posed.encode(live, tone, batch.images, layout)
+            codes = torch.cat([colours, free], dim=1)
+            self._posed.append(Coded(live.posed[layout.labels], codes, pose_facts(layout), pose_texts))
+
+    def fit(self, generator: CompactGenerator) -> None:
+        config, thorough = self._recipe.config, self._thorough
+        generator.cpu()
+        if len((backgrounds := Coded.joined(self._scenes)).codes):
+            fit_scenes(generator, backgrounds, thorough)
+        if _count(self._grainy):
+            generator.background.grain.fit(*_joined(self._grainy))
+        if self._boxed:
+            fit_boxed(generator, config, Coded.joined(self._boxed), thorough)
+        if self._edged:
+            fit_edges(generator, Coded.joined(self._boxed[: len(self._edged)]), *_joined(self._edged))
+        if self._posed:
+            fit_posed(generator, config, Coded.joined(self._posed), thorough)
