@@ -200,7 +200,7 @@ def test_pictures_have_the_datas_mode_and_shape(make_toys, tmp_path, mode, image
         ({"size": 1024}, "size: .* 512"),
         ({"preset": "compat"}, "Did you mean 'compact'"),
         ({"settings": {"widht": 2}}, "Did you mean 'width'"),
-        ({"settings": {"frame": 48}}, "32, 64, 96 or 128"),
+        ({"settings": {"frame": 40}}, "32, 48, 64, 96 or 128"),
         ({"precision": "fp16"}, "no precision"),
     ],
 )

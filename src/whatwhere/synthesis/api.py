@@ -157,7 +157,7 @@ def _notes(additions: Additions, count: int) -> Iterator[str]:
         yield (
             f"{additions.scaled:,} of {count:,} photos were scaled down, the smallest to {additions.least_scale:.0%} "
             "of its width, since the added objects would else be blurrier than the photo. "
-            "A model trained with a larger --size and --set frame=128 needs less of that."
+            "A model trained on the full-size photos, with --set frame=128, needs less of that."
         )
     if additions.unchanged:
         yield f"{additions.unchanged:,} of {count:,} photos had no room for another object, and are left as they are."

@@ -6,13 +6,14 @@ Decoders hedge, and most where objects are large. A detector then learns that wh
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from whatwhere.models.compact.smoothing import dilated
+from whatwhere.nn.warp import crop, grow
 
 AMOUNTS = (0, 0.5, 1, 2, 4)
 """Those that are tried."""
 _FRAME_PER_REACH = 22
+_SPARED = 0.15  # Of each side of a frame, where a real one shows its neighbours.
 
 
 def steepened(sprites: Tensor, amounts: Tensor) -> Tensor:
@@ -24,19 +25,14 @@ def steepened(sprites: Tensor, amounts: Tensor) -> Tensor:
     return sharp.clamp_(dilated(-sprites, 2 * reach + 1).neg_(), dilated(sprites, 2 * reach + 1))
 
 
-def edge_powers(crops: Tensor) -> Tensor:
-    """For each crop, the mean square and the mean fourth power of the steps between its pixels, inside its margin."""
-    inner = F.pad(crops, [-(crops.shape[2] // 12)] * 4)
-    squares = (inner.diff(dim=2)[:, :, :, 1:].square() + inner.diff(dim=3)[:, :, 1:].square()).mean(1)
-    return torch.stack([squares.mean((1, 2)), squares.square().mean((1, 2))], dim=1)
+def steepness_in(images: Tensor, frames: Tensor, index: Tensor) -> Tensor:
+    """For each frame, the fourth-power mean of the steps between its pixels, which the steepest edges decide."""
+    squares = images.diff(dim=2)[:, :, :, 1:].square() + images.diff(dim=3)[:, :, 1:].square()
+    powers = squares.mean(1, keepdim=True).square()
+    return crop(powers, grow(frames, -_SPARED), index, (4, 4), antialias=True).mean((1, 2, 3)).pow(0.25)
 
 
 def matching_amount(real: Tensor, drawn: Tensor) -> float:
-    """`real` is objects x `edge_powers`, and `drawn` has those for each of `AMOUNTS`.
-
-    The ratio of the two powers tells how steep the edges are, however many there are.
-    """
-    wanted, *reached = (
-        float((powers[:, 1] / (powers[:, 0] + 1e-8)).sqrt().mean()) for powers in (real, *drawn.unbind(1))
-    )
-    return float(np.interp(wanted, np.maximum.accumulate(reached), AMOUNTS)) if reached[-1] > reached[0] else 0.0
+    """`real` has the steepness of some objects, and `drawn` that of others in their place, for each of `AMOUNTS`."""
+    reached = drawn.mean(0).cummax(0).values.tolist()
+    return float(np.interp(float(real.mean()), reached, AMOUNTS)) if reached[-1] > reached[0] else 0.0

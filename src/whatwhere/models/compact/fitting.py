@@ -11,11 +11,10 @@ from torch import Tensor
 from whatwhere.data.augment import in_mirror
 from whatwhere.data.batches import Layout
 from whatwhere.data.spec import ENOUGH_PLACED, WHOLE
-from whatwhere.models.compact.edges import AMOUNTS, edge_powers, matching_amount, steepened
+from whatwhere.models.compact.edges import AMOUNTS, matching_amount, steepened, steepness_in
 from whatwhere.models.compact.generator import CUT_OFF, GEOMETRY, SHAPE, CompactGenerator
 from whatwhere.models.compact.prior import PER_COMPONENT
-from whatwhere.nn.composite import over
-from whatwhere.nn.warp import through
+from whatwhere.nn.composite import composite
 
 if TYPE_CHECKING:
     from whatwhere.models.compact.config import CompactConfig
@@ -98,13 +97,29 @@ def fit_boxed(generator: CompactGenerator, config: "CompactConfig", objects: Cod
         generator.hint("object").fit(captions, labels, rest, thorough)
 
 
-def fit_edges(generator: CompactGenerator, objects: Coded, crops: Tensor, behind: Tensor, boxes: Tensor) -> None:
-    """Draw new objects in the place of some real ones, whose `boxes` are in pixels, and steepen each label to match."""
-    labels, _, conditions, _ = objects
-    sprites = generator.sampled(labels, conditions, np.arange(len(labels), dtype=np.uint64))
-    tried = (steepened(sprites, torch.full([len(labels)], float(amount))) for amount in AMOUNTS)
-    seen = (some if generator.magnification > 1 else through(some, boxes) for some in tried)
-    real, drawn = edge_powers(crops), torch.stack([edge_powers(over(some, behind)) for some in seen], dim=1)
+class Edged(NamedTuple):
+    """Real objects, and what it takes to draw others in their place."""
+
+    real: Tensor
+    behind: Tensor
+    frames: Tensor
+    owners: Tensor
+    """For each frame, the image that it is in."""
+    labels: Tensor
+    conditions: Tensor
+
+
+def fit_edges(generator: CompactGenerator, batches: Sequence[Edged]) -> None:
+    """Find how much each label's objects must be steepened to match the real ones."""
+    rows = []
+    for number, (images, behind, frames, index, labels, conditions) in enumerate(batches):
+        sprites = generator.sampled(
+            labels, conditions, np.arange(len(labels), dtype=np.uint64) + np.uint64(number << 32)
+        )
+        tried = (steepened(sprites, torch.full([len(labels)], float(amount))) for amount in AMOUNTS)
+        pictures = [images, *(composite(behind, some, frames, index) for some in tried)]
+        rows.append(torch.stack([steepness_in(some, frames, index) for some in pictures], dim=1))
+    labels, real, drawn = torch.cat([batch.labels for batch in batches]), torch.cat(rows)[:, 0], torch.cat(rows)[:, 1:]
     generator.object.steepness.fill_(matching_amount(real, drawn))
     for label in labels.unique().tolist():
         if (own := labels == label).sum() >= _ENOUGH_EDGES:

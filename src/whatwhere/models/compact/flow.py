@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from whatwhere.models.compact.layers import widen
 from whatwhere.nn.noise import Seeds, seeded_noise
 
-_STEPS = 6
+_STEPS = 4
 _WARP = 1.6  # Above 1, more of the training and of the steps go to the noisy end, where shapes are decided.
 _STYLE = 64
 _STREAM = np.uint64(0xE7037ED1A0B428DB)

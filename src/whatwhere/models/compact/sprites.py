@@ -73,4 +73,4 @@ class SpriteDecoder(Decoder):
         if not self.steepens:
             return sprites
         shares = torch.from_numpy(seeded_noise(seeds ^ _FOCUS_STREAM, 0)[0]).to(sprites)
-        return steepened(sprites, self.steepness[labels] * (0.25 + 1.5 * shares))
+        return steepened(sprites, self.steepness[labels] * (0.25 + 2 * shares))

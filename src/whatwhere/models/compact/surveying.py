@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from whatwhere.data.batches import Batch
 from whatwhere.models.compact.boxed import Shown
-from whatwhere.models.compact.fitting import Coded, fit_boxed, fit_edges, fit_posed, fit_scenes, pose_facts
+from whatwhere.models.compact.fitting import Coded, Edged, fit_boxed, fit_edges, fit_posed, fit_scenes, pose_facts
 from whatwhere.models.compact.generator import CompactGenerator
 from whatwhere.models.compact.scenery import LEAST_BARE, Plain
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from whatwhere.models.compact.recipe import CompactRecipe
 
 _SCENES, _GRAINY = 500, 64  # The backgrounds' prior, and the grain, are fitted to about so many images.
-_EDGED = (60, 600)  # The edges are fitted to so many objects, for a preview and in the end.
+_EDGED_OBJECTS, _EDGED_PIXELS = 600, 6_000_000  # The most that edges are fitted to. A preview takes a tenth.
 
 _Rows = list[tuple[Tensor, ...]]
 
@@ -34,7 +34,7 @@ class Survey:
     def __init__(self, recipe: "CompactRecipe", thorough: bool) -> None:
         self._recipe, self._thorough = recipe, thorough
         self._scenes, self._boxed, self._posed = list[Coded](), list[Coded](), list[Coded]()
-        self._grainy, self._edged = _Rows(), _Rows()
+        self._grainy, self._edged = _Rows(), list[Edged]()
 
     def _add_backgrounds(self, batch: Batch, plain: Plain) -> None:
         recipe, bare, codes = self._recipe, plain.bare, plain.backdrop.codes
@@ -47,6 +47,10 @@ class Survey:
             shown = bare.mean((1, 2, 3)) >= LEAST_BARE
             smooth = recipe.scenes.smooth(recipe.generator, recipe.tone, plain)
             self._grainy.append((plain.real[shown], smooth[shown], bare[shown]))
+
+    def _wants_edges(self) -> bool:
+        objects, pixels = sum(len(e.labels) for e in self._edged), sum(e.real[:, 0].numel() for e in self._edged)
+        return max(objects / _EDGED_OBJECTS, pixels / _EDGED_PIXELS) < (1 if self._thorough else 0.1)
 
     def add(self, batch: Batch) -> None:
         recipe, live, tone, plain = self._recipe, self._recipe.generator, self._recipe.tone, None
@@ -67,11 +71,14 @@ class Survey:
             scenes = (
                 plain.backdrop.codes if plain else recipe.scenes.encode(tone, batch.images, recipe.scenes.bare(batch))
             )
-            self._boxed.append(
-                Coded(layout.labels, codes, torch.cat([geometry, scenes[layout.index]], dim=1), box_texts)
-            )
-            if plain and live.object.steepens and _count(self._edged) < _EDGED[self._thorough]:
-                self._edged.append((crops, live.crops(plain.backdrop.images, layout), live.in_pixels(layout)))
+            conditions = torch.cat([geometry, scenes[layout.index]], dim=1)
+            self._boxed.append(Coded(layout.labels, codes, conditions, box_texts))
+            if plain and live.object.steepens and self._wants_edges():
+                view = batch.images, plain.backdrop.images, live.frames(layout), layout.index
+                if boxed.closeups:  # Then each is judged at the size of its frame, and not on the canvas.
+                    whole = crops.new_tensor([[0, 0, 1, 1]]).expand(len(crops), -1)
+                    view = crops, live.crops(view[1], layout), whole, torch.arange(len(crops))
+                self._edged.append(Edged(*(part.cpu() for part in (*view, layout.labels, conditions))))
         if recipe.posed and len((layout := posed.layout).labels):
             *_, colours, free = recipe.posed.encode(live, tone, batch.images, layout)
             codes = torch.cat([colours, free], dim=1)
@@ -87,6 +94,6 @@ class Survey:
         if self._boxed:
             fit_boxed(generator, config, Coded.joined(self._boxed), thorough)
         if self._edged:
-            fit_edges(generator, Coded.joined(self._boxed[: len(self._edged)]), *_joined(self._edged))
+            fit_edges(generator, self._edged)
         if self._posed:
             fit_posed(generator, config, Coded.joined(self._posed), thorough)
