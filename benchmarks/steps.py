@@ -47,6 +47,7 @@ def literal_step(preset: str, count: int, device: str) -> Callable[[], object]:
 
 
 def last_phase(state: State, batch: Batch) -> Callable[[], object]:
+    state.recipe.draw_weights()
     state.recipe.prepare(SimpleNamespace(at=lambda step: batch, survey=lambda most, batch_size: [batch]))
     return lambda: state.advance(len(state.phases) - 1, batch, Progress(0, 0, 0))
 

@@ -53,12 +53,32 @@ def test_it_takes_the_parents_shape_and_terms_and_resumes_without_it(toys, renam
     train(toys, parent, settings={"width": 0.25, "object_code": 4}, credit="Them", terms="Research only")
     train(renamed, run, init=parent, settings={"object_code": 6}, terms="MIT")
     shutil.rmtree(parent)
-    train(renamed, run, steps=2, init=parent, settings={"object_code": 6})
+    train(renamed, run, steps=2, init=f"{parent}/", settings={"object_code": 6, "frame": 32})
     facts = whatwhere.info(train(renamed, run, steps=3, settings={"object_code": 6}))
     assert (facts["config"]["width"], facts["config"]["object_code"], facts["started_from"]) == (0.25, 6, [toys.name])
     assert facts["terms"] == f"MIT; Started from a model of {toys.name}: Research only"
     with pytest.raises(WhatwhereError, match="not from digits"):
         train(renamed, run, steps=4, init="digits", settings={"object_code": 6})
+
+
+@pytest.mark.parametrize("preset", ["op-mnist", "op-clevr"])
+def test_the_papers_networks_start_from_a_model_too(toys, tmp_path, preset):
+    options = {"preset": preset, "batch_size": 2, "settings": {"width": 0.05, "learning_rate": 1e-9}}
+    parent = train(toys, tmp_path / "parent", seed=1, **options)
+    child = train(toys, tmp_path / "child", seed=2, init=tmp_path / "parent", **options)
+    torch.testing.assert_close(dict(child.generator.named_parameters()), dict(parent.generator.named_parameters()))
+
+
+def test_the_best_model_of_an_abandoned_run_is_not_the_next_ones(toy_run, renamed, tmp_path):
+    for name in ("best.safetensors", "run.json"):
+        shutil.copy(toy_run / name, tmp_path)
+    assert train(renamed, tmp_path, settings={"width": 0.25}).header.provenance.steps == 1
+
+
+def test_training_says_which_held_out_images_the_parent_saw(toys, toy_run, renamed, tmp_path, capsys):
+    data = [*(replace(s, split="train") for s in renamed), replace(whatwhere.read_dataset(toys)[0], split="val")]
+    train(data, tmp_path, init=toy_run, quiet=False)
+    assert "was trained on 1 of the 1 held-out images" in capsys.readouterr().err
 
 
 def test_what_the_parent_saw_is_never_held_out(toys, toy_run, renamed, tmp_path):

@@ -71,9 +71,10 @@ def _closeups(sample: Sample, regions: NDArray[np.float32], side: int, grey: boo
     width, height = np.minimum(np.ceil(side / regions[:, 2:].min(0).clip(1e-6)), sample.size).astype(int).tolist()
     image, pieces = load_image(sample.path, grey, (width, height), sample.crop), []
     for left, top, across, down in (regions * (image.size * 2)).tolist():
-        # The filter reads a little beyond the region. Beyond the image, `crop` gives black.
+        # The filter reads a little beyond the region. Beyond the image it is mid-grey, as in a crop of a batch.
         x, y = math.floor(left) - 2, math.floor(top) - 2
-        around = image.crop((x, y, math.ceil(left + across) + 2, math.ceil(top + down) + 2))
+        around = Image.new(image.mode, (math.ceil(left + across) + 2 - x, math.ceil(top + down) + 2 - y), "gray")
+        around.paste(image, (-x, -y))
         span = left - x, top - y, left - x + across, top - y + down
         pieces.append(around.resize((side, side), Image.Resampling.BICUBIC, span).tobytes())
     return b"".join(pieces)

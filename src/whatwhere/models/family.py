@@ -232,6 +232,9 @@ class Recipe(nn.Module, ABC):
     def parameter_counts(self) -> dict[str, int]:
         """The trainable weights of the image networks: `generator` and `discriminator`."""
 
+    def draw_weights(self) -> None:
+        """Give the networks their first weights, where making them did not. A resumed run is spared this."""
+
     def renamed(self, weights: dict[str, Tensor], spec: DataSpec) -> dict[str, Tensor]:
         """The weights of a recipe for other data, with each label's own moved to that label's place here."""
         return weights

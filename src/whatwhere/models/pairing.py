@@ -1,5 +1,6 @@
 """A data set as a trained model met it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from whatwhere.data import holdout
@@ -38,6 +39,17 @@ def _seen(*sources: Provenance | Ancestor) -> set[str]:
     return {digest.partition("@")[0] for source in sources for digest in source.image_hashes}
 
 
+def seen_before(ancestors: Sequence[Ancestor], data: Dataset) -> str:
+    """A sentence on the held-out images that the models from which a run starts were trained on, if there are any."""
+    seen, held_out = _seen(*ancestors), holdout.select(data, "val", "test")
+    if count := sum(sample.file_digest in seen for sample in held_out):
+        return (
+            f"The model to start from was trained on {count:,} of the {len(held_out):,} held-out images. "
+            "They can show nothing about the new one, so evaluate and synth will count them as training images."
+        )
+    return ""
+
+
 def doubt(header: Header, data: Dataset) -> str:
     """A sentence on why the held-out images of `data` may not be new to the model, if there is a reason."""
     if not (seen := _seen(header.provenance)):
@@ -60,7 +72,7 @@ def as_trained(header: Header, given: Data) -> Dataset:
     def was_seen(sample: Sample) -> bool:
         return sample.file_digest in seen
 
-    known = any(map(was_seen, data))
+    known = not _seen(header.provenance).isdisjoint(sample.file_digest for sample in data)
     if known and header.provenance.resplit is not None:
         # The files' own splits were pooled, so all that the model did not see is what it held out.
         data = Dataset((replace(sample, split="val") for sample in data), data.problems, data.name)

@@ -160,4 +160,7 @@ def _notes(additions: Additions, count: int) -> Iterator[str]:
             "A model trained on the full-size photos, with --set frame=128, needs less of that."
         )
     if additions.unchanged:
-        yield f"{additions.unchanged:,} of {count:,} photos had no room for another object, and are left as they are."
+        yield (
+            f"{additions.unchanged:,} of {count:,} photos had no room for another object, and are left as they are. "
+            "--whole draws new scenes instead."
+        )

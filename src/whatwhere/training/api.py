@@ -18,10 +18,11 @@ from whatwhere.models.family import Budget, Config
 from whatwhere.models.header import Ancestor, Header, Provenance
 from whatwhere.models.layouts.fitting import fit_layouts
 from whatwhere.models.model import Model
+from whatwhere.models.pairing import seen_before
 from whatwhere.models.presets import configure
 from whatwhere.progress import Reporter
 from whatwhere.training.hardware import Hardware, enough_memory
-from whatwhere.training.inheriting import Parent
+from whatwhere.training.inheriting import Parent, shaped
 from whatwhere.training.loop import Trainer
 from whatwhere.training.plan import Plan
 from whatwhere.training.preview import Preview
@@ -119,15 +120,19 @@ def train(
             everything = relabelling.merge_labels(everything, merge_labels)
         reporter.say(summary(everything))
         run, asked, spec = Run(Path(out).expanduser()), config.model_dump(mode="json"), None
-        init, parent, ancestors = None if init is None else str(init), None, list[Ancestor]()
+        origin, parent, ancestors = None if init is None else str(Path(init)), None, list[Ancestor]()
         if (stored := run.stored()) and run.checkpoint.exists():
             # What the run took from other models is in its checkpoint, and those may have moved or changed since.
-            init, ancestors = init or stored.init, stored.ancestors
+            origin, ancestors = origin or stored.init, stored.ancestors
             if (stored.preset, stored.asked) == (preset, asked):
                 config, spec = configure(preset, stored.config), stored.spec
+            elif stored.init:
+                config = shaped(config, stored.config, {*given, *settings})
         elif init is not None:
             parent = Parent.read(init, preset)
-            config, ancestors = parent.shaping(config, {*given, *settings}), parent.ancestors
+            config, ancestors = shaped(config, parent.header.config, {*given, *settings}), parent.ancestors
+        if note := seen_before(ancestors, everything):
+            reporter.say(f"Note: {note}")
         usable = config.usable(everything)
         training = _training_split(usable, config)
         if spec is None:
@@ -144,7 +149,7 @@ def train(
             data=training.name,
             merge_labels=dict(merge_labels) if isinstance(merge_labels, Mapping) else merge_labels,
             resplit=resplit,
-            init=init,
+            init=origin,
             ancestors=ancestors,
             fingerprint=fingerprint(training),
             credit=credit,
@@ -156,10 +161,12 @@ def train(
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(config.seed)
                 recipe = config.recipe(spec, [counts.get(label, 0) for label in spec.labels])
+                if not run.checkpoint.exists():
+                    torch.default_generator.manual_seed(config.seed)
+                    recipe.draw_weights()
             if parent:
-                reporter.say(
-                    f"Starting from {init}, which gives {parent.bequeath(recipe):.0%} of the generator's weights."
-                )
+                share = parent.bequeath(recipe)
+                reporter.say(f"Starting from {init}, which gives {share:.0%} of the generator's weights.")
             state = State(recipe, config, hardware, ranks)
             batches = _batches(training, spec, run, config.seed, state, reporter)
             provenance = Provenance(

@@ -1,5 +1,6 @@
 """Starting from a trained model: which settings, weights and terms a new run takes from it."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,12 @@ from whatwhere.models.header import Ancestor, Header, part_of, read_model
 from whatwhere.models.storage import read_tensors
 from whatwhere.training.plan import Position
 from whatwhere.training.run import Run
+
+
+def shaped(config: Config, like: Mapping[str, object], given: set[str]) -> Config:
+    """`config` with those settings of `like` that shape the networks, except the ones that were `given`."""
+    taken = (config.inherited - given) & like.keys()
+    return type(config).model_validate(config.model_dump() | {name: like[name] for name in taken})
 
 
 class Parent(NamedTuple):
@@ -37,11 +44,6 @@ class Parent(NamedTuple):
         """All data that it has learned from, its own first."""
         facts = self.header.provenance
         return [Ancestor(**facts.model_dump(include=set(Ancestor.model_fields))), *facts.ancestors]
-
-    def shaping(self, config: Config, given: set[str]) -> Config:
-        """`config` with the settings that shape the networks, except those that were `given`."""
-        taken = (config.inherited - given) & self.header.config.keys()
-        return type(config).model_validate(config.model_dump() | {name: self.header.config[name] for name in taken})
 
     def bequeath(self, recipe: Recipe) -> float:
         """Copy the weights that fit. Returns their share of the generator's."""

@@ -120,6 +120,7 @@ class Run:
         if not self.checkpoint.exists():
             if self.model.exists():
                 raise WhatwhereError(f"{self.folder} has a model but no checkpoint to continue from. {_REMEDY}")
+            self.best.unlink(missing_ok=True)  # It would be taken for the new run's.
             return None
         if differences := stored.differences(record):
             raise WhatwhereError(

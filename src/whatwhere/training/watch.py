@@ -13,6 +13,7 @@ from whatwhere.nn.warp import quick_crop
 
 _IMAGES, _OBJECTS = 24, 256
 _SIDE, _PATCH, _DIRECTIONS = 24, 4, 64
+_LEAST_SPREAD = 0.03  # Or among images that are all alike, a faint tint would count as a collapse.
 _WORSE, _SLACK = 1.5, 0.15
 
 
@@ -25,7 +26,7 @@ def _sliced(real: Tensor, drawn: Tensor) -> float:
     """The sliced Wasserstein distance between two equally large sets of vectors, in units of the real set's spread."""
     directions = torch.randn(real.shape[1], _DIRECTIONS, generator=torch.Generator().manual_seed(0))
     real, drawn = ((vectors @ F.normalize(directions, dim=0)).sort(0).values for vectors in (real, drawn))
-    return float((real - drawn).abs().mean() / ((real - real.mean(0)).abs().mean() + 0.01))
+    return float((real - drawn).abs().mean() / ((real - real.mean(0)).abs().mean() + _LEAST_SPREAD))
 
 
 def _patches(pictures: Tensor) -> Tensor:

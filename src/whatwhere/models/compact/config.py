@@ -12,6 +12,7 @@ from whatwhere.data.dataset import Dataset
 from whatwhere.data.holdout import select
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.generator import CompactGenerator
+from whatwhere.models.compact.layers import LOCAL_STRIDE
 from whatwhere.models.compact.prior import components_for
 from whatwhere.models.compact.recipe import CompactRecipe
 from whatwhere.models.compact.sizing import kind_of_ground, magnification
@@ -148,7 +149,7 @@ class CompactConfig(Config):
             "size": max(spec.size),
             "batch_size": max(round(batch_size), 2),
             "frame": frame,
-            "clutter": ground == "varied",
+            "clutter": ground == "varied" and min(spec.size) > LOCAL_STRIDE,
             "slip": ground == "shared" and not self.flip,
             "local": local,
             "magnification": finer,

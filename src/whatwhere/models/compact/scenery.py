@@ -72,7 +72,8 @@ class SceneTeacher(nn.Module):
         return (box_map(batch.layout, boxes, batch.images.shape[2:]) == 0).float() * photographed(batch)
 
     def encode(self, tone: Tone, real: Tensor, bare: Tensor) -> Tensor:
-        codes: Tensor = self.encoder(tone(real))
+        """The objects are painted out, or a scene's code would decide their looks."""
+        codes: Tensor = self.encoder(tone(filled(real, bare)))
         return torch.cat([codes, measure_slips(self.reference, real, bare)], dim=1) if self.config.slip else codes
 
     def plain(

@@ -32,13 +32,13 @@ class GawwnRecipe(Recipe):
         self.config, self.spec, self.generator = config, spec, config.generator(spec)
         self.game = Game(config, len(spec.keypoints), spec.channels)
 
+    def draw_weights(self) -> None:
+        initialise_as_torch7(self, self.config.width)
+        if self.config.smooth_start:
+            start_smooth(self.generator.painter.picture)
+
     def prepare(self, batches: Batches) -> None:
         generator = self.generator
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.config.seed)
-            initialise_as_torch7(self, self.config.width)
-            if self.config.smooth_start:
-                start_smooth(generator.painter.picture)
         if generator.reader is not None:
             generator.reader.load_given()
         rng = torch.Generator(generator.anchor.device).manual_seed(self.config.seed)

@@ -35,12 +35,11 @@ class OpRecipe(Recipe):
         if isinstance(stages, SecondStage) and stages.config.stage_one is None:
             self.first_game = Game(stages.first.config, one_hot, spec.channels, prefix="stage one ")
 
+    def draw_weights(self) -> None:
+        initialise(self, orthogonal=isinstance(self.generator.stages, AttentionStages))
+
     def prepare(self, batches: Batches) -> None:
         stages, reader = self.generator.stages, self.generator.reader
-        # The first weights are drawn here, which a resumed run skips: orthogonal ones take a while.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.config.seed)
-            initialise(self, orthogonal=isinstance(stages, AttentionStages))
         if reader is not None:
             reader.load_given()
         if isinstance(stages, SecondStage) and stages.config.stage_one is not None:
