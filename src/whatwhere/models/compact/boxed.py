@@ -115,7 +115,7 @@ class BoxTeacher(nn.Module):
             rest, taken = shown.layout.take(order[most:]), order[:most].sort().values
             unshared = generator.without(unshared, rest)
             shown, weights = shown.take(taken), weights[taken].sqrt()
-        layout = shown.layout
+        layout, weights = shown.layout, weights / weights.mean() if generator.object.local else weights
         encoded, behind = self.encode(generator, tone, shown), generator.crops(backdrop.images, layout)
         scenes = noisy(backdrop.codes[layout.index], _SCENE_NOISE * (config.box_noise or 0), rng)
         conditions = torch.cat([noisy(encoded.geometry, config.box_noise, rng), scenes], dim=1)
@@ -211,28 +211,22 @@ class BoxTeacher(nn.Module):
         clutter = generator.crops(F.interpolate(backdrop.clutter, size) + crowded, layout)
         # Every object counts alike, whatever its size, except that those on a well-explained background teach best.
         calm = 1 / (0.05 + clutter.mean((1, 2, 3)))
-        weights = (
-            rebuilt.weights * calm / (rebuilt.weights.mean() * calm.sum() if generator.object.local else calm.sum())
-        )
+        weights = rebuilt.weights * calm / calm.sum()
         frames = generator.frames(layout)
         areas = (frames[:, 2:] * generator.canvas + 1).prod(1)
         pixel_weights = box_map(layout, frames, size, weights / areas) * (0.5 + 0.5 * rebuilt.unshared)
         cost = self.config.opacity_cost * tone.contrast * self.thrift + self.config.clutter_cost * clutter * self.rim
         # A faint, lurid layer would paint a neighbour almost for free, so the change that it makes has a cost too.
         change = (over(whole, rebuilt.behind) - rebuilt.behind).abs().mean(1, keepdim=True)
-        cost = (
-            cost * sprites.opacity
-            + 3 * self.config.clutter_cost * (clutter / tone.contrast).clamp(max=0.6) * self.rim.square() * change
-        )
+        unruly = (clutter / tone.contrast).clamp(max=0.6) * self.rim.square()
+        cost = cost * sprites.opacity + 3 * self.config.clutter_cost * unruly * change
+        across, down = (sprites.opacity.diff(dim=axis).abs().mean((1, 2, 3)) for axis in (3, 2))
         if sprites.shade is not None:
             cost = cost + _SHADE_COST * sprites.shade.abs()
         return {
             "objects": pixel_loss(error, pixel_weights, pixel_weights),
             "opacity": cost.mean((1, 2, 3)) @ weights,
-            "outlines": (self.config.outline_cost or 0)
-            * tone.contrast
-            * sum(sprites.opacity.diff(dim=axis).abs().mean((1, 2, 3)) for axis in (2, 3))
-            @ weights,
+            "perimeters": (self.config.outline_cost or 0) * tone.contrast * (across + down) @ weights,
             # The middle's colour is also taught directly, or an object that once turned clear could never come back.
             "colour": 0.4 * ((sprites.colour - rebuilt.encoded.crops).square() * self.core).mean(),
             "object_codes": overflow(rebuilt.encoded.codes),
