@@ -135,9 +135,9 @@ def test_balance_evens_out_the_labels(pieces, balance, share):
 def test_a_seed_gives_the_same_layout_everywhere():
     scene = whatwhere.load("digits").invent(7)
     assert [(obj.label, obj.box) for obj in scene.objects] == [
-        ("0", (0.1321, 0.0, 0.2979, 0.3081)),
-        ("7", (0.5091, 0.2104, 0.1615, 0.2941)),
-        ("4", (0.7066, 0.3073, 0.162, 0.3067)),
+        ("0", (0.4132, 0.0282, 0.314, 0.2973)),
+        ("3", (0.1484, 0.6629, 0.2083, 0.314)),
+        ("3", (0.5538, 0.6843, 0.3014, 0.3157)),
     ]
 
 

@@ -13,7 +13,7 @@ from whatwhere.nn.warp import quick_crop
 
 _IMAGES, _OBJECTS = 24, 256
 _SIDE, _PATCH, _DIRECTIONS = 24, 4, 64
-_LEAST_SPREAD = 0.03  # Or among images that are all alike, a faint tint would count as a collapse.
+_LEAST_SPREADS = (0.03, 0.01)  # Of looks and of patches. Or among like images, a faint tint would count as a collapse.
 _WORSE, _SLACK = 1.5, 0.15
 
 
@@ -22,11 +22,11 @@ def collapsed(distance: float, best: float) -> bool:
     return distance > _WORSE * best + _SLACK
 
 
-def _sliced(real: Tensor, drawn: Tensor) -> float:
+def _sliced(real: Tensor, drawn: Tensor, least: float) -> float:
     """The sliced Wasserstein distance between two equally large sets of vectors, in units of the real set's spread."""
     directions = torch.randn(real.shape[1], _DIRECTIONS, generator=torch.Generator().manual_seed(0))
     real, drawn = ((vectors @ F.normalize(directions, dim=0)).sort(0).values for vectors in (real, drawn))
-    return float((real - drawn).abs().mean() / ((real - real.mean(0)).abs().mean() + _LEAST_SPREAD))
+    return float((real - drawn).abs().mean() / ((real - real.mean(0)).abs().mean() + least))
 
 
 def _patches(pictures: Tensor) -> Tensor:
@@ -43,7 +43,11 @@ def distance(real: Tensor, drawn: Tensor, boxes: Tensor, index: Tensor) -> float
     if len(boxes):
         pairs.append((quick_crop(real, boxes, index, _SIDE), quick_crop(drawn, boxes, index, _SIDE)))
     views = (lambda pictures: F.adaptive_avg_pool2d(pictures, 6).flatten(1), _patches)
-    return max(sum(_sliced(*map(view, pair)) for view in views) / len(views) for pair in pairs)
+    return max(
+        sum(_sliced(view(theirs), view(ours), least) for view, least in zip(views, _LEAST_SPREADS, strict=True))
+        / len(views)
+        for theirs, ours in pairs
+    )
 
 
 class Watch:

@@ -138,7 +138,7 @@ class BoxTeacher(nn.Module):
         (real, layout, closeups), weights, _, behind, encoded, _, described, local, sprites = rebuilt
         with torch.autocast(real.device.type, enabled=False):
             images = generator.lay(backdrop.images, whole := sprites.premultiplied(), layout)
-            losses, calm = self._rebuilding(generator, tone, images - real, backdrop, rebuilt, whole)
+            losses, calm, unruly = self._rebuilding(generator, tone, images - real, backdrop, rebuilt, whole)
         if local is not None:
             picks = calm.multinomial(_FLOWING, replacement=True, generator=rng)
             errors = generator.object.flow.errors(local.detach()[picks], described.detach()[picks], rng)
@@ -152,7 +152,8 @@ class BoxTeacher(nn.Module):
             alone, matte = over(seen, ground), _matte(sprites)[chosen]
             # What its neighbours add is taken out of the real object, so that neither side shows them.
             true = encoded.crops[chosen] - (generator.crops(images, judged) - over(soft, ground)).detach()
-            matte = matte * generator.crops(rebuilt.unshared, judged)
+            # Nor does the real one show the things at its rim, or the discriminator would ask for scraps of them.
+            matte = matte * generator.crops(rebuilt.unshared, judged) * (1 - 4 * unruly[chosen]).relu()
             if closeups is not None:
                 losses["closeups"] = pixel_loss(alone - true, matte, matte) / matte.numel()
             true = alone.detach().lerp(true, matte)
@@ -204,8 +205,8 @@ class BoxTeacher(nn.Module):
         backdrop: Backdrop,
         rebuilt: Rebuilt,
         whole: Tensor,
-    ) -> tuple[Losses, Tensor]:
-        """Also gives how much each object counted."""
+    ) -> tuple[Losses, Tensor, Tensor]:
+        """Also gives how much each object counted, and where its rim lies among other things."""
         layout, sprites, size = rebuilt.shown.layout, rebuilt.sprites, error.shape[2:]
         crowded = (box_map(layout, layout.boxes, size) > 1) * (_CROWDED * tone.contrast)
         clutter = generator.crops(F.interpolate(backdrop.clutter, size) + crowded, layout)
@@ -223,11 +224,12 @@ class BoxTeacher(nn.Module):
         across, down = (sprites.opacity.diff(dim=axis).abs().mean((1, 2, 3)) for axis in (3, 2))
         if sprites.shade is not None:
             cost = cost + _SHADE_COST * sprites.shade.abs()
-        return {
+        losses = {
             "objects": pixel_loss(error, pixel_weights, pixel_weights),
             "opacity": cost.mean((1, 2, 3)) @ weights,
             "perimeters": (self.config.outline_cost or 0) * tone.contrast * (across + down) @ weights,
             # The middle's colour is also taught directly, or an object that once turned clear could never come back.
             "colour": 0.4 * ((sprites.colour - rebuilt.encoded.crops).square() * self.core).mean(),
             "object_codes": overflow(rebuilt.encoded.codes),
-        }, weights
+        }
+        return losses, weights, unruly
