@@ -23,20 +23,25 @@ def suited(network: nn.Module) -> set[Tensor]:
     return {w for w in weights if min(w.shape[:2]) >= _LEAST_SIDE and w.numel() <= _MOST_VALUES}
 
 
+def _factor(gram: Tensor) -> Tensor:
+    a, b, c = _POLYNOMIAL
+    factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+    factor.diagonal().add_(a)
+    return factor
+
+
 def orthogonal(matrix: Tensor) -> Tensor:
     """With its singular values brought near 1, by the iteration of Newton and Schulz."""
     if len(matrix) > matrix.shape[1]:
         return orthogonal(matrix.T).T
-    a, b, c = _POLYNOMIAL
     matrix = matrix / (matrix.norm() + 1e-12)
     # The rounds change only the small square matrix, and their product is applied once.
-    gram, product = matrix @ matrix.T, torch.eye(len(matrix), device=matrix.device)
-    for number in range(_ROUNDS):
-        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
-        factor.diagonal().add_(a)
-        product = factor @ product if number else factor
-        if number + 1 < _ROUNDS:
-            gram = factor @ gram @ factor
+    gram = matrix @ matrix.T
+    product = factor = _factor(gram)
+    for _ in range(_ROUNDS - 1):
+        gram = factor @ gram @ factor
+        factor = _factor(gram)
+        product = factor @ product
     return product @ matrix
 
 

@@ -61,6 +61,7 @@ class Rebuilt(NamedTuple):
     described: Tensor
     local: Tensor | None
     sprites: Sprites
+    matte: Tensor
 
 
 def _matte(sprites: Sprites) -> Tensor:
@@ -124,18 +125,20 @@ class BoxTeacher(nn.Module):
         if generator.object.local:
             local = self.encoder["local"](torch.cat([tone(encoded.crops), (encoded.crops - behind) / tone.contrast], 1))
         sprites = generator.object.sprites(described, local if local is None else noisy(local, LOCAL_NOISE, rng))
-        return Rebuilt(shown, weights, unshared, behind, encoded, conditions, described, local, sprites)
+        return Rebuilt(
+            shown, weights, unshared, behind, encoded, conditions, described, local, sprites, _matte(sprites)
+        )
 
     @torch.no_grad()
     def free(self, generator: CompactGenerator, rebuilt: Rebuilt) -> Tensor:
         """1 where the images show none of the objects. The oval in a box is always taken for its object."""
-        return generator.without(rebuilt.unshared, rebuilt.shown.layout, _matte(rebuilt.sprites))
+        return generator.without(rebuilt.unshared, rebuilt.shown.layout, rebuilt.matte)
 
     def lesson(
         self, generator: CompactGenerator, tone: Tone, backdrop: Backdrop, rebuilt: Rebuilt, rng: torch.Generator
     ) -> Iterator[Losses]:
         """The losses of rebuilding, then the discriminator's, and then the generator's against the discriminator."""
-        (real, layout, closeups), weights, _, behind, encoded, _, described, local, sprites = rebuilt
+        (real, layout, closeups), weights, _, behind, encoded, _, described, local, sprites, _ = rebuilt
         with torch.autocast(real.device.type, enabled=False):
             images = generator.lay(backdrop.images, whole := sprites.premultiplied(), layout)
             losses, calm, unruly = self._rebuilding(generator, tone, images - real, backdrop, rebuilt, whole)
@@ -149,7 +152,7 @@ class BoxTeacher(nn.Module):
         with torch.autocast(real.device.type, enabled=False):
             soft = through(sharp, generator.in_pixels(judged))
             seen = soft if closeups is None else sharp
-            alone, matte = over(seen, ground), _matte(sprites)[chosen]
+            alone, matte = over(seen, ground), rebuilt.matte[chosen]
             # What its neighbours add is taken out of the real object, so that neither side shows them.
             true = encoded.crops[chosen] - (generator.crops(images, judged) - over(soft, ground)).detach()
             # Nor does the real one show the things at its rim, or the discriminator would ask for scraps of them.

@@ -119,7 +119,8 @@ def fit_edges(generator: CompactGenerator, batches: Sequence[Edged]) -> None:
         tried = (steepened(sprites, torch.full([len(labels)], float(amount))) for amount in AMOUNTS)
         pictures = [images, *(composite(behind, some, frames, index) for some in tried)]
         rows.append(torch.stack([steepness_in(some, frames, index) for some in pictures], dim=1))
-    labels, real, drawn = torch.cat([batch.labels for batch in batches]), torch.cat(rows)[:, 0], torch.cat(rows)[:, 1:]
+    labels, table = torch.cat([batch.labels for batch in batches]), torch.cat(rows)
+    real, drawn = table[:, 0], table[:, 1:]
     generator.object.steepness.fill_(matching_amount(real, drawn))
     for label in labels.unique().tolist():
         if (own := labels == label).sum() >= _ENOUGH_EDGES:
