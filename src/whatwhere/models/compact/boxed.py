@@ -26,7 +26,7 @@ _FLOWING = 64  # So many of their maps, some more than once, teach the flow.
 _JUDGED = 32  # The most objects in a step that the discriminator sees.
 _STRAYS = 24  # How many of those are drawn again from odd codes.
 _STRAY_NOISE = 1.3
-_SCENE_NOISE = 5  # Times that on a box.
+_SCENE_NOISE, _MOST_SCENE_NOISE = 5, 1.0  # Times that on a box. Much more would drown the object's own code.
 _CROWDED = 0.4  # Where boxes overlap, this counts as clutter, in units of the contrast.
 _SHADE_COST = 0.05
 
@@ -118,7 +118,9 @@ class BoxTeacher(nn.Module):
             shown, weights = shown.take(taken), weights[taken].sqrt()
         layout, weights = shown.layout, weights / weights.mean() if generator.object.local else weights
         encoded, behind = self.encode(generator, tone, shown), generator.crops(backdrop.images, layout)
-        scenes = noisy(backdrop.codes[layout.index], _SCENE_NOISE * (config.box_noise or 0), rng)
+        scenes = noisy(
+            backdrop.codes[layout.index], min(_SCENE_NOISE * (config.box_noise or 0), _MOST_SCENE_NOISE), rng
+        )
         conditions = torch.cat([noisy(encoded.geometry, config.box_noise, rng), scenes], dim=1)
         described = generator.described(layout.labels, conditions, noisy(encoded.codes, config.object_noise, rng))
         local = None
