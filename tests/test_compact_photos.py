@@ -20,6 +20,7 @@ from whatwhere.models.compact.camera import BORDER, SLIP, measure_slips, slipped
 from whatwhere.models.compact.clutter import Grain
 from whatwhere.models.compact.config import CompactConfig
 from whatwhere.models.compact.flow import Flow
+from whatwhere.models.compact.prior import CodePrior
 from whatwhere.models.compact.sprites import Sprites
 from whatwhere.nn.composite import composite
 from whatwhere.nn.muon import orthogonal
@@ -220,3 +221,10 @@ def test_with_clutter_an_object_changes_only_its_frame_and_a_picture_ignores_its
     assert abs(alone[0] - alone[2]).mean() > 2
     changed = alone[0] != alone[1]
     assert changed.sum() == changed[14:38, 14:38].sum() > 50
+
+
+def test_a_component_of_like_codes_draws_that_code():
+    for seed in range(200):
+        prior, code, groups = CodePrior(1, 0, 11, 1), noise(1, 11, seed=seed), torch.zeros(12, dtype=torch.int64)
+        prior.fit(groups, torch.zeros(len(groups), 0), code.expand(len(groups), -1))
+        torch.testing.assert_close(prior(groups[:1], torch.zeros(1, 0), np.zeros(1, np.uint64)), code)

@@ -170,6 +170,8 @@ class Trainer:
             self.state.recipe.finish(generator, self._final_batches, thorough)
         except FloatingPointError:
             raise self._diverged("the networks' outputs are") from None
+        if not all(tensor.isfinite().all() for tensor in generator.state_dict().values()):
+            raise self._diverged("the fitted model is")
         self.header.provenance.steps, self.header.provenance.seconds = position.step, round(position.seconds, 1)
         model = Model(generator, self.header).to(self.state.hardware.device.type)
         save_png(self.preview.draw(model), self.run.previews / f"{position.step:07d}.png")

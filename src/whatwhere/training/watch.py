@@ -13,7 +13,7 @@ from whatwhere.nn.warp import quick_crop
 
 _IMAGES, _OBJECTS = 24, 256
 _SIDE, _PATCH, _DIRECTIONS = 24, 4, 64
-_LEAST_SPREADS = (0.03, 0.01)  # Of looks and of patches. Or among like images, a faint tint would count as a collapse.
+_LEAST_LOOKS, _LEAST_PATCHES = 0.03, 0.01  # Spreads. Or among like images, a faint tint would count as a collapse.
 _WORSE, _SLACK = 1.5, 0.15
 
 
@@ -29,11 +29,14 @@ def _sliced(real: Tensor, drawn: Tensor, least: float) -> float:
     return float((real - drawn).abs().mean() / ((real - real.mean(0)).abs().mean() + least))
 
 
+def _looks(pictures: Tensor) -> Tensor:
+    return F.adaptive_avg_pool2d(pictures, 6).flatten(1)
+
+
 def _patches(pictures: Tensor) -> Tensor:
     """Each less its own mean, which leaves edges and texture."""
-    patches = F.unfold(pictures, _PATCH, stride=_PATCH).mT.reshape(-1, pictures.shape[1], _PATCH**2)[
-        :: 1 + len(pictures) // 64
-    ]
+    patches = F.unfold(pictures, _PATCH, stride=_PATCH).mT.reshape(-1, pictures.shape[1], _PATCH**2)
+    patches = patches[:: 1 + len(pictures) // 64]
     return (patches - patches.mean(2, keepdim=True)).flatten(1)
 
 
@@ -42,10 +45,12 @@ def distance(real: Tensor, drawn: Tensor, boxes: Tensor, index: Tensor) -> float
     pairs = [(real, drawn)]
     if len(boxes):
         pairs.append((quick_crop(real, boxes, index, _SIDE), quick_crop(drawn, boxes, index, _SIDE)))
-    views = (lambda pictures: F.adaptive_avg_pool2d(pictures, 6).flatten(1), _patches)
     return max(
-        sum(_sliced(view(theirs), view(ours), least) for view, least in zip(views, _LEAST_SPREADS, strict=True))
-        / len(views)
+        (
+            _sliced(_looks(theirs), _looks(ours), _LEAST_LOOKS)
+            + _sliced(_patches(theirs), _patches(ours), _LEAST_PATCHES)
+        )
+        / 2
         for theirs, ours in pairs
     )
 

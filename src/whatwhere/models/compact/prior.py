@@ -147,7 +147,8 @@ class CodePrior(nn.Module):
             )
             weights, means, covariances = fit_mixture(rest, used)
             # The symmetric root changes smoothly with the data, so a seed keeps its look from preview to preview.
-            values, vectors = torch.linalg.eigh(covariances)
+            # A component of like codes has a covariance of rounding errors, whose root in fp32 can be NaN.
+            values, vectors = torch.linalg.eigh(covariances.double())
             self.slopes[group] = slopes
             self.thresholds[group] = 1
             self.thresholds[group, : used - 1] = weights.cumsum(0)[:-1]
