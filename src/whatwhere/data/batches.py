@@ -16,7 +16,7 @@ from torch import Tensor
 
 from whatwhere.data.augment import aimed, cover, cut_view
 from whatwhere.data.cache import ImageCache, closeups
-from whatwhere.data.dataset import Dataset
+from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.keypoints import VISIBLE, point_array
 from whatwhere.data.spec import DataSpec
 
@@ -218,6 +218,12 @@ class Batches:
         rng.shuffle(chosen)
         for start in range(0, len(chosen), batch_size):
             yield self._collate(chosen[start : start + batch_size], rng)
+
+    def views(self, samples: Sequence[Sample], batch_size: int) -> Iterator[Batch]:
+        """These images as they are, in this order, without their scenes' captions."""
+        numbers = {sample.digest: number for number, sample in enumerate(self._data)}
+        for start in range(0, len(samples), batch_size):
+            yield self._pictures([_Pick(numbers[sample.digest]) for sample in samples[start : start + batch_size]])
 
     def _collate(self, picks: Sequence[_Pick], rng: np.random.Generator) -> Batch:
         samples, shuffler = [self._data[pick.image] for pick in picks], random.Random(int(rng.integers(2**63)))

@@ -1,5 +1,6 @@
 """The rival that synthetic data has to beat: real objects, cut out and pasted onto real photos."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from PIL import Image
 from whatwhere.data.dataset import Sample
 from whatwhere.evaluation.boxes import Floats, areas, shared
 from whatwhere.evaluation.detector.views import Example
+from whatwhere.models.layouts.camera import Camera
 from whatwhere.models.model import Model
 from whatwhere.scene import Box, Scene, SceneObject
 from whatwhere.synthesis.visibility import seen_by_boxes
@@ -87,12 +89,18 @@ def copy_paste(
     """
     crops, rng, counts = _gather(examples, labels), np.random.default_rng(seed), Counter[str]()
 
-    def additions(own: Sequence[SceneObject], size: tuple[int, int]) -> list[SceneObject]:
+    @functools.cache
+    def camera(number: int) -> Camera:
+        return model.camera_in(examples[number].image, samples[number].scene.objects)
+
+    def additions(number: int) -> list[SceneObject]:
+        own, size = samples[number].scene.objects, examples[number].image.size
         added, offered = list[SceneObject](), list[SceneObject]()
         tally = counts + Counter(str(obj.label) for obj in own)
         for attempt in range(_ROUNDS):
             wanted = 1 if attempt else balance
-            scene = model.invent(int(rng.integers(2**63)), balance=wanted, beside=[*own, *added], size=size)
+            drawn = int(rng.integers(2**63))
+            scene = model.invent(drawn, balance=wanted, beside=[*own, *added], size=size, camera=camera(number))
             for obj in (obj for obj in scene.objects if obj.label in crops):
                 offered.append(obj)
                 if _shortfalls(tally, shares).get(str(obj.label)):
@@ -105,7 +113,7 @@ def copy_paste(
     while True:
         for number in rng.permutation(len(samples)):
             own, photo = samples[number].scene.objects, examples[number].image.copy()
-            added = additions(own, photo.size)
+            added = additions(number)
             seen = seen_by_boxes(added, own)
             for obj in (added[place] for place in seen.places):
                 assert obj.box is not None

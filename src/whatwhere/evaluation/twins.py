@@ -65,7 +65,8 @@ class Easel:
         objects = sorted(known, key=_area, reverse=True)[: self.model.generator.most_objects]
         objects.sort(key=lambda obj: obj.box[1] + obj.box[3] if obj.box else 0)
         ordered = replace(sample, scene=sample.scene.model_copy(update={"objects": objects}))
-        return scene_for(ordered, seed, self.model.header.spec, self.model.generator)
+        scene = scene_for(ordered, seed, self.model.header.spec, self.model.generator)
+        return scene.model_copy(update={"seed": self.model.seed_for(self._placed(sample, scene), seed)})
 
     def _window(self, sample: Sample) -> tuple[int, int, int, int]:
         (width, height), (canvas_width, canvas_height) = self.size(sample), self.model.size

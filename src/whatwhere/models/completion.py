@@ -13,6 +13,7 @@ from whatwhere.data.spec import MAX_PARTS
 from whatwhere.errors import WhatwhereError
 from whatwhere.models.family import Generator
 from whatwhere.models.header import Header
+from whatwhere.models.layouts.camera import STILL, Camera
 from whatwhere.models.layouts.dice import Dice
 from whatwhere.models.layouts.planner import Planner
 from whatwhere.nn.devices import exact_fp32
@@ -20,6 +21,8 @@ from whatwhere.nn.noise import object_seeds
 from whatwhere.scene import Scene, SceneObject, suggest
 
 SceneLike = Scene | Mapping[str, Any]
+
+_CAMERAS = 48
 
 
 class Completion:
@@ -44,6 +47,22 @@ class Completion:
             return Scene.model_validate(fields, context={"size": self._spec.size})
         return scene
 
+    @torch.inference_mode()
+    def _cameras(self, scene: Scene, seeds: Sequence[int]) -> list[Camera]:
+        with exact_fp32(self.device):
+            return self._generator.cameras(scene, np.array(seeds, np.uint64))
+
+    def _camera(self, scene: Scene, seed: int) -> Camera:
+        return self._cameras(scene, [seed])[0] if self._generator.slips else STILL
+
+    def seed_for(self, scene: Scene, seed: int) -> int:
+        """`seed`, or where the camera slips, one that follows from it and whose camera suits the scene's boxes."""
+        tables = self._header.layouts
+        if not (self._generator.slips and tables and tables.spots and any(obj.box for obj in scene.objects)):
+            return seed
+        seeds = (Dice(seed).uniform(_CAMERAS + 1)[1:] * 2**32).astype(np.int64).tolist()
+        return int(seeds[self._planner.camera_for(Dice(seed), scene.objects, self._cameras(scene, seeds))])
+
     def implied(self, scene: Scene, seed: int) -> list[SceneObject]:
         """The objects of a scene, which if it has no such key come from its caption.
 
@@ -55,13 +74,18 @@ class Completion:
         told = "".join(scene.captions).strip() and {"objects", "caption"} <= self._generator.inputs
         if not told or (usual and self._header.layouts is None):
             return usual
-        objects = self._planner.lay_out(Dice(seed), scene.captions)
+        objects = self._planner.lay_out(Dice(seed), scene.captions, camera=self._camera(scene, seed))
         if len(objects) == 1 and objects[0].label in self._spec.parts:
             objects[0].box = None  # Its pose, which heeds the caption too, gives it one.
         return objects
 
     def invent(
-        self, scene: Scene, balance: float, beside: Sequence[SceneObject] | None, size: tuple[int, int] | None
+        self,
+        scene: Scene,
+        balance: float,
+        beside: Sequence[SceneObject] | None,
+        size: tuple[int, int] | None,
+        camera: Camera | None,
     ) -> Scene:
         """`scene`, which has a seed and perhaps a caption, with objects, and with a caption if one can be made."""
         planner, generator, dice = self._planner, self._generator, Dice(scene.seed or 0)
@@ -71,7 +95,9 @@ class Completion:
             raise WhatwhereError(f"size: give the photo's width and height in pixels, not {size}.")
         if scene.captions:
             self._check_text(scene)
-            scene.objects = planner.lay_out(dice, scene.captions, beside or (), size)
+        camera = camera or (self._camera(scene, scene.seed or 0) if beside is None else STILL)
+        if scene.captions:
+            scene.objects = planner.lay_out(dice, scene.captions, beside or (), size, camera)
             return scene
         if "text_vector" in generator.inputs and "caption" not in generator.inputs:
             raise WhatwhereError(
@@ -79,7 +105,7 @@ class Completion:
             )
         needed = generator.lacks_caption(scene)
         least = int(needed or beside is not None)
-        objects = planner.invent(dice, balance=balance, least=least, beside=beside or (), size=size)
+        objects = planner.invent(dice, balance=balance, least=least, beside=beside or (), size=size, camera=camera)
         caption = None
         if "caption" in generator.inputs:
             caption = planner.caption(dice, objects, lambda text: not generator.unread(text)) or None
@@ -90,7 +116,7 @@ class Completion:
     def complete(self, given: SceneLike) -> Scene:
         scene = self.read(given)
         self._check_text(scene)
-        seed = secrets.randbits(32) if scene.seed is None else scene.seed
+        seed = self.seed_for(scene, secrets.randbits(32)) if scene.seed is None else scene.seed
         objects = self.implied(scene, seed)
         if objects and "objects" not in self._generator.inputs:
             raise WhatwhereError("objects: this model has no layout encoding and no object pathway. Leave them out.")
@@ -115,7 +141,7 @@ class Completion:
         ]
         if all(obj.box for obj in objects):
             return objects
-        boxes = iter(self._planner.boxes(Dice(seed), objects))
+        boxes = iter(self._planner.boxes(Dice(seed), objects, self._camera(scene, seed)))
         return [obj if obj.box else obj.model_copy(update={"box": next(boxes)}) for obj in objects]
 
     def _check_text(self, scene: Scene) -> None:

@@ -12,8 +12,9 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from whatwhere.data.batches import Batch, Batches, Feed, Layout
-from whatwhere.data.dataset import Dataset
+from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.spec import MAX_SIZE, MIN_SIZE, DataSpec
+from whatwhere.models.layouts.camera import STILL, Camera
 from whatwhere.nn.noise import Seeds
 from whatwhere.scene import MAX_OBJECTS, Scene, SceneObject, Strict
 
@@ -140,13 +141,23 @@ class Generator(nn.Module, ABC):
     """How many times finer than its canvas the pixels were from which it learned objects."""
     layered = False
     """Whether it draws each object apart from the rest, with an opacity."""
+    slips = False
+    """Whether its camera moves from scene to scene."""
 
     @abstractmethod
     def draw(self, request: Request) -> Tensor:
         """Images from -1 to 1. Each depends only on its own scene."""
 
-    def layers(self, request: Request) -> Layers:
-        """What `draw` lays together. Only for a generator that is `layered`, and so is `detail`."""
+    def layers(self, request: Request, grounds: Tensor | None = None) -> Layers:
+        """What `draw` lays together, with `grounds` in place of its backgrounds. Only if `layered`, as is `detail`."""
+        raise NotImplementedError
+
+    def cameras(self, scene: Scene, seeds: Seeds) -> list[Camera]:
+        """The one that `scene` has with each of these seeds. Only if it `slips`, as is `camera_in`."""
+        raise NotImplementedError
+
+    def camera_in(self, photo: Tensor, layout: Layout) -> Camera:
+        """For one photo of its own size."""
         raise NotImplementedError
 
     def detail(self, label: int) -> tuple[float, float]:
@@ -241,6 +252,10 @@ class Recipe(nn.Module, ABC):
 
     def prepare(self, batches: Batches) -> None:
         """Before a run's first step: measure what the losses need to know about the data, and load given weights."""
+
+    def cameras(self, batches: Batches, samples: Sequence[Sample]) -> list[Camera]:
+        """Those of these training images, once it is prepared."""
+        return [STILL] * len(samples)
 
     def finish(self, generator: Generator, batches: Batches, thorough: bool) -> None:
         """Fit whatever is not learned by gradient into `generator`, the averaged copy, before it is saved.

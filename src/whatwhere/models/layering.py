@@ -20,10 +20,16 @@ Canvas = NDArray[np.float32]
 
 
 @torch.inference_mode()
-def taken_apart(model: "Model", request: Request, size: tuple[int, int]) -> list[tuple[Canvas, list[Patch]]]:
-    """For each scene, the model's own background, and the objects as they would lie on a canvas of `size`."""
-    with exact_fp32(request.layout.boxes.device):
-        backgrounds, sprites, frames = model.generator.layers(request)
+def taken_apart(
+    model: "Model", request: Request, size: tuple[int, int], ground: Canvas | None = None
+) -> list[tuple[Canvas, list[Patch]]]:
+    """For each scene, its background, and the objects as they would lie on a canvas of `size`.
+
+    For one scene, a `ground` can take the place of the model's own background.
+    """
+    with exact_fp32(device := request.layout.boxes.device):
+        grounds = None if ground is None else torch.from_numpy(ground)[None].to(device)
+        backgrounds, sprites, frames = model.generator.layers(request, grounds)
         placed = iter(patches(sprites, frames, size))
     pairs = zip(backgrounds.cpu().numpy(), request.scenes, strict=True)
     return [(background, [next(placed) for _ in scene.objects]) for background, scene in pairs]
@@ -41,6 +47,16 @@ def as_canvas(levels: NDArray[np.uint8]) -> Canvas:
 
 def as_levels(canvas: Canvas) -> NDArray[np.uint8]:
     return (canvas * 127.5 + 128).clip(0, 255).astype(np.uint8)
+
+
+def bands_of(image: Image.Image) -> NDArray[np.uint8]:
+    return np.stack([np.asarray(band) for band in image.split()])
+
+
+def ground_of(model: "Model", photo: Image.Image) -> Canvas:
+    """A photo at the model's size, and in its colours."""
+    small = photo.resize(model.size, Image.Resampling.BOX)
+    return as_canvas(bands_of(small.convert("L" if model.header.spec.channels == 1 else "RGB")))
 
 
 def as_image(bands: NDArray[np.uint8]) -> Image.Image:

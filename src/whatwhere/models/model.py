@@ -18,6 +18,8 @@ from whatwhere.models.completion import Completion
 from whatwhere.models.completion import SceneLike as SceneLike
 from whatwhere.models.family import Generator, Pathway, Request
 from whatwhere.models.header import REMEDY, Header, read_model
+from whatwhere.models.layering import ground_of
+from whatwhere.models.layouts.camera import STILL, Camera
 from whatwhere.models.onto import draw_onto
 from whatwhere.models.photo import Photo
 from whatwhere.models.presets import configure
@@ -95,16 +97,32 @@ class Model:
         balance: float = 0.0,
         beside: Sequence[SceneObject] | None = None,
         size: tuple[int, int] | None = None,
+        camera: Camera | None = None,
     ) -> Scene:
         """A new scene like those of the training data: labels and boxes from back to front, which follow from `seed`.
 
         A `caption` decides the objects. Without one, a model that reads captions gives one that fits, if it can.
         `balance` favours rare labels, from 0 (as in the data) to 1 (about even). With `beside`, the objects on a photo
         of `size` pixels, the scene holds only objects to add: at least one, if there is room to keep off the others.
+        They follow the photo's `camera`, which `camera_in` measures.
         """
         with _explained():
             there = None if beside is None else self.read({"objects": list(beside)}).objects
-            return self._completion.invent(Scene(seed=seed, caption=caption), balance, there, size)
+            return self._completion.invent(Scene(seed=seed, caption=caption), balance, there, size, camera)
+
+    def seed_for(self, scene: Scene, seed: int) -> int:
+        """A seed for `scene` that follows from `seed`. Where the model's camera slips, it suits the scene's boxes."""
+        return self._completion.seed_for(scene, seed)
+
+    @torch.inference_mode()
+    def camera_in(self, photo: Image.Image, objects: Sequence[SceneObject] = ()) -> Camera:
+        """How far the camera has slipped in an upright photo with these objects, if the model's is a fixed one."""
+        if not self.generator.slips:
+            return STILL
+        boxes = np.array([obj.box for obj in objects if obj.box], np.float32).reshape(-1, 4)
+        layout = Layout.of([len(boxes)], np.zeros(len(boxes), np.int64), boxes).to(self._device)
+        with exact_fp32(self._device):
+            return self.generator.camera_in(torch.from_numpy(ground_of(self, photo))[None].to(self._device), layout)
 
     def draw(
         self, scene: SceneLike, off: Pathway | None = None, background: Photo | Image.Image | str | Path | None = None

@@ -11,7 +11,17 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from whatwhere.errors import WhatwhereError
-from whatwhere.models.layering import Canvas, as_canvas, as_image, as_levels, flattened, lay, taken_apart
+from whatwhere.models.layering import (
+    Canvas,
+    as_canvas,
+    as_image,
+    as_levels,
+    bands_of,
+    flattened,
+    ground_of,
+    lay,
+    taken_apart,
+)
 from whatwhere.models.photo import Photo
 from whatwhere.nn.composite import Patch
 from whatwhere.nn.noise import seeded_noise
@@ -108,8 +118,10 @@ def patches_for(model: "Model", scene: Scene, photo: Photo) -> list[Patch]:
     """The objects of a completed scene at the photo's resolution, in its light and with its grain."""
     seed, gain = _light(model, photo)
     request = model.request([scene])._replace(scene_seeds=np.array([seed], np.uint64))
-    ((_, placed),) = taken_apart(model, request, photo.image.size)
-    grey = model.header.spec.channels == 1 and photo.image.mode == "L"
+    channels = model.header.spec.channels
+    ground = (ground_of(model, photo.image) + 1) / gain[:channels, None, None] - 1
+    ((_, placed),) = taken_apart(model, request, photo.image.size, ground)
+    grey = channels == 1 and photo.image.mode == "L"
     gain = gain[: 1 if grey else 3, None, None]
     fitted = []
     for patch, own in zip(placed, request.object_seeds, strict=True):
@@ -121,8 +133,7 @@ def patches_for(model: "Model", scene: Scene, photo: Photo) -> list[Patch]:
 
 def bands_for(model: "Model", photo: Photo) -> NDArray[np.uint8]:
     """The photo as channels x height x width. It is grey only if the model is grey too."""
-    image = photo.image if model.header.spec.channels == 1 else photo.image.convert("RGB")
-    return np.stack([np.asarray(band) for band in image.split()])
+    return bands_of(photo.image if model.header.spec.channels == 1 else photo.image.convert("RGB"))
 
 
 def laid_on(bands: NDArray[np.uint8], laid: Sequence[Patch]) -> Image.Image:

@@ -10,6 +10,7 @@ from whatwhere.data.images import load_image
 from whatwhere.errors import WhatwhereError
 from whatwhere.models import onto
 from whatwhere.models.layering import as_canvas
+from whatwhere.models.layouts.camera import Camera
 from whatwhere.models.photo import Photo
 from whatwhere.scene import Scene, SceneObject
 from whatwhere.synthesis.plan import ATTEMPTS, Plan, mixed, on_pixels
@@ -39,6 +40,7 @@ class Additions:
             raise WhatwhereError("There is no photo to draw onto. Give data that has training images.")
         self._plan, self._samples = plan, samples
         self._edge_widths: dict[str, float] = {}
+        self._cameras: dict[str, Camera] = {}
         self.scaled, self.least_scale = 0, 1.0
         """How many of the pictures so far are smaller than their photos, and the least factor."""
         self.unchanged = 0
@@ -56,8 +58,9 @@ class Additions:
         if sample.digest not in self._edge_widths:
             whole = Photo(sample.image)
             self._edge_widths[sample.digest] = whole.edge_width
+            self._cameras[sample.digest] = self._plan.model.camera_in(whole.image, sample.scene.objects)
         for attempt in range(ATTEMPTS):
-            scene = self._plan.scene(number, attempt, sample.scene.objects, sample.size)
+            scene = self._plan.scene(number, attempt, sample.scene.objects, sample.size, self._cameras[sample.digest])
             if scene.objects and (made := self._add(scene, sample, whole)):
                 return made
         self.unchanged += 1

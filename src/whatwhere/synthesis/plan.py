@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from whatwhere.errors import WhatwhereError
+from whatwhere.models.layouts.camera import Camera
 from whatwhere.models.model import Model
 from whatwhere.scene import Scene, SceneObject
 
@@ -59,9 +60,10 @@ class Plan:
         attempt: int,
         beside: Sequence[SceneObject] | None = None,
         size: tuple[int, int] | None = None,
+        camera: Camera | None = None,
     ) -> Scene:
         """A completed scene. With `beside`, the objects on a photo of `size`, it has only those to add."""
         caption = self.captions[number % len(self.captions)] if self.captions else None
         seed = mixed(self.seed, number, attempt)
-        scene = self.model.invent(seed, caption=caption, balance=self.balance, beside=beside, size=size)
+        scene = self.model.invent(seed, caption=caption, balance=self.balance, beside=beside, size=size, camera=camera)
         return self.model.complete(scene)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -186,9 +187,15 @@ def train(
             header = Header(
                 preset=preset, config=record.config, spec=spec, parameters=parameters, provenance=provenance
             )
+            final = batches[state.phases[-1].feed]
+            if run.checkpoint.exists():
+                state.restore(run.checkpoint)
+            else:
+                recipe.prepare(final)
             inputs = recipe.generator.inputs
             if ranks.leads and "objects" in inputs:
-                header.layouts = fit_layouts(training, spec, config.feed(spec), captions="caption" in inputs)
+                cameras = partial(recipe.cameras, final)
+                header.layouts = fit_layouts(training, spec, config.feed(spec), "caption" in inputs, cameras)
             preview = Preview(select(usable, "val") or training, spec, recipe.generator)
             trainer = Trainer(state, batches, run, header, preview, reporter)
             return trainer.train(Plan(state.phases, budget or config.budget(), len(training)))

@@ -66,12 +66,7 @@ class Trainer:
 
     def train(self, plan: Plan) -> Model:
         """Continue the run until the budget is spent."""
-        ranks = self.state.ranks
-        if self.run.checkpoint.exists():
-            self.state.restore(self.run.checkpoint)
-        else:
-            self.state.recipe.prepare(self._final_batches)
-        position = self.state.position
+        ranks, position = self.state.ranks, self.state.position
         plan.check(position)
         if ranks.leads:
             self.run.rewind_log(position.step)
@@ -104,10 +99,7 @@ class Trainer:
     def _model_is_stale(self) -> bool:
         if not self.run.model.exists():
             return True
-        header = read_model(self.run.model)[0]
-        if self.header.layouts and not header.layouts:
-            return True
-        stored, facts = header.provenance, self.header.provenance
+        stored, facts = read_model(self.run.model)[0].provenance, self.header.provenance
         return (stored.steps, stored.credit, stored.terms) != (self.state.position.step, facts.credit, facts.terms)
 
     def _steps(self, plan: Plan, stop: threading.Event) -> None:

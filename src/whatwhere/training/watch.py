@@ -11,7 +11,7 @@ from whatwhere.data.batches import Batches
 from whatwhere.models.model import Model
 from whatwhere.nn.warp import quick_crop
 
-_IMAGES, _OBJECTS = 24, 256
+_IMAGES, _OBJECTS, _PATCHES = 24, 256, 4000
 _SIDE, _PATCH, _DIRECTIONS = 24, 4, 64
 _LEAST_LOOKS, _LEAST_PATCHES = 0.03, 0.01  # Spreads. Or among like images, a faint tint would count as a collapse.
 _WORSE, _SLACK = 1.5, 0.15
@@ -24,9 +24,9 @@ def collapsed(distance: float, best: float) -> bool:
 
 def _sliced(real: Tensor, drawn: Tensor, least: float) -> float:
     """The sliced Wasserstein distance between two equally large sets of vectors, in units of the real set's spread."""
-    directions = torch.randn(real.shape[1], _DIRECTIONS, generator=torch.Generator().manual_seed(0))
-    real, drawn = ((vectors @ F.normalize(directions, dim=0)).sort(0).values for vectors in (real, drawn))
-    return float((real - drawn).abs().mean() / ((real - real.mean(0)).abs().mean() + least))
+    directions = torch.randn(_DIRECTIONS, real.shape[1], generator=torch.Generator().manual_seed(0))
+    real, drawn = ((F.normalize(directions) @ vectors.T).sort().values for vectors in (real, drawn))
+    return float((real - drawn).abs().mean() / ((real - real.mean(1, keepdim=True)).abs().mean() + least))
 
 
 def _looks(pictures: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ def _looks(pictures: Tensor) -> Tensor:
 def _patches(pictures: Tensor) -> Tensor:
     """Each less its own mean, which leaves edges and texture."""
     patches = F.unfold(pictures, _PATCH, stride=_PATCH).mT.reshape(-1, pictures.shape[1], _PATCH**2)
-    patches = patches[:: 1 + len(pictures) // 64]
+    patches = patches[:: len(patches) // _PATCHES | 1]
     return (patches - patches.mean(2, keepdim=True)).flatten(1)
 
 

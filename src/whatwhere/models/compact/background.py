@@ -25,6 +25,7 @@ class Background(Decoder):
         channels = widen([64, 64, 48, 32][-3 if max(spec.size) <= 64 else 0 :], config.width)
         super().__init__(config.scene_code, 32, channels, spec.channels, (height + beyond, width + beyond), cell=4)
         self.slips, self.cluttered, self._unlabelled = bool(config.slip), bool(config.clutter), config.unlabelled
+        self.strewn = bool(config.things)
         self._parts = [config.scene_code, spec.channels, SLIP * self.slips]
         self.code_size = sum(self._parts)
         cells = [side * 2 ** (len(channels) - 1) for side in self.grid]
@@ -46,7 +47,8 @@ class Background(Decoder):
     def with_clutter(self, images: Tensor, codes: Tensor, seeds: Seeds, room: Tensor) -> Tensor:
         """Unlabelled things keep to where `room` is 1. Shading and grain run on everywhere."""
         clutter = self.clutter(self.clutter.flow(codes, seeds), codes)
-        shown = torch.from_numpy(seeded_noise(seeds ^ _THINGS_STREAM, 0)[0] < self._unlabelled).to(room)
-        rest = clutter - shading(clutter, torch.ones_like(room))
-        clutter = clutter - rest * things(rest) * (1 - room * shown[:, None, None, None])
+        if self.strewn:
+            shown = torch.from_numpy(seeded_noise(seeds ^ _THINGS_STREAM, 0)[0] < self._unlabelled).to(room)
+            rest = clutter - shading(clutter, torch.ones_like(room))
+            clutter = clutter - rest * things(rest) * (1 - room * shown[:, None, None, None])
         return saturate(self.grain(saturate(images + clutter), seeds))

@@ -10,11 +10,12 @@ from torch.nn import functional as F
 from whatwhere.data.batches import Closeups, Layout
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.generator import CompactGenerator
-from whatwhere.models.compact.losses import Losses, box_map, hinge, noisy, overflow, pixel_loss
+from whatwhere.models.compact.losses import Losses, box_map, hinge, information, noisy, overflow, pixel_loss, ripples
 from whatwhere.models.compact.scenery import LOCAL_NOISE, Backdrop
 from whatwhere.models.compact.smoothing import dilated
 from whatwhere.models.compact.sprites import Sprites
 from whatwhere.models.compact.teachers import LocalEncoder, ObjectDiscriminator, ObjectEncoder, Tone
+from whatwhere.models.compact.texture import roughness
 from whatwhere.nn.composite import over
 from whatwhere.nn.warp import quick_crop, through
 
@@ -26,9 +27,8 @@ _FLOWING = 64  # So many of their maps, some more than once, teach the flow.
 _JUDGED = 32  # The most objects in a step that the discriminator sees.
 _STRAYS = 24  # How many of those are drawn again from odd codes.
 _STRAY_NOISE = 1.3
-_SCENE_NOISE, _MOST_SCENE_NOISE = 5, 1.0  # Times that on a box. Much more would drown the object's own code.
 _CROWDED = 0.4  # Where boxes overlap, this counts as clutter, in units of the contrast.
-_SHADE_COST = 0.05
+_SHADE_COST, _STANCE_COST, _GRAIN_WEIGHT = 0.05, 0.01, 0.1
 
 
 class Shown(NamedTuple):
@@ -79,8 +79,8 @@ class BoxTeacher(nn.Module):
     def __init__(self, config: "CompactConfig", spec: DataSpec, generator: CompactGenerator, counts: list[int]) -> None:
         super().__init__()
         self.config = config
-        whole = ObjectEncoder(spec.channels, generator.frame, config.object_code, config.width)
-        self.encoder = nn.ModuleDict({"whole": whole})
+        code = config.object_code + generator.object.stance
+        self.encoder = nn.ModuleDict({"whole": ObjectEncoder(spec.channels, generator.frame, code, config.width)})
         if generator.object.local:
             self.encoder["local"] = LocalEncoder(2 * spec.channels, config.width)
         self.discriminator = ObjectDiscriminator(spec.channels, generator.frame, len(spec.labels), config.width)
@@ -106,6 +106,11 @@ class BoxTeacher(nn.Module):
         known = torch.cat([generator.label(layout.labels), geometry], dim=1)
         return Encoded(crops, geometry, self.encoder["whole"](tone(crops), known))
 
+    def _blurred(self, codes: Tensor, level: float | None, rng: torch.Generator) -> Tensor:
+        """A stance gets no noise, which makes it the cheaper way to fit an object."""
+        looks, stances = codes.tensor_split([self.config.object_code], dim=1)
+        return torch.cat([noisy(looks, level, rng), stances], dim=1)
+
     def rebuild(
         self, generator: CompactGenerator, tone: Tone, shown: Shown, backdrop: Backdrop, rng: torch.Generator
     ) -> Rebuilt:
@@ -118,11 +123,9 @@ class BoxTeacher(nn.Module):
             shown, weights = shown.take(taken), weights[taken].sqrt()
         layout, weights = shown.layout, weights / weights.mean() if generator.object.local else weights
         encoded, behind = self.encode(generator, tone, shown), generator.crops(backdrop.images, layout)
-        scenes = noisy(
-            backdrop.codes[layout.index], min(_SCENE_NOISE * (config.box_noise or 0), _MOST_SCENE_NOISE), rng
-        )
-        conditions = torch.cat([noisy(encoded.geometry, config.box_noise, rng), scenes], dim=1)
-        described = generator.described(layout.labels, conditions, noisy(encoded.codes, config.object_noise, rng))
+        conditions = noisy(torch.cat([encoded.geometry, backdrop.codes[layout.index]], dim=1), generator.doubts, rng)
+        codes = self._blurred(encoded.codes, config.object_noise, rng)
+        described = generator.described(layout.labels, conditions, codes)
         local = None
         if generator.object.local:
             local = self.encoder["local"](torch.cat([tone(encoded.crops), (encoded.crops - behind) / tone.contrast], 1))
@@ -188,7 +191,7 @@ class BoxTeacher(nn.Module):
         # Drawing meets codes that no training object had. Those, too, must give an object of the right label.
         odd = chosen[: 0 if generator.object.local else _STRAYS]
         if len(odd):
-            codes = noisy(rebuilt.encoded.codes[odd].detach(), _STRAY_NOISE, rng)
+            codes = self._blurred(rebuilt.encoded.codes[odd].detach(), _STRAY_NOISE, rng)
             strays = generator.object.sprites(generator.described(labels[:_STRAYS], rebuilt.conditions[odd], codes))
             fake = torch.cat([fake, rebuilt.behind[odd].lerp(strays.colour, strays.opacity)])
         on_fake, on_strays = self.discriminator(tone(fake), torch.cat([labels, labels[: len(odd)]])).split(count)
@@ -219,22 +222,33 @@ class BoxTeacher(nn.Module):
         calm = 1 / (0.05 + clutter.mean((1, 2, 3)))
         weights = rebuilt.weights * calm / calm.sum()
         frames = generator.frames(layout)
-        areas = (frames[:, 2:] * generator.canvas + 1).prod(1)
-        pixel_weights = box_map(layout, frames, size, weights / areas) * (0.5 + 0.5 * rebuilt.unshared)
+        pixels = frames[:, 2:] * generator.canvas
+        pixel_weights = box_map(layout, frames, size, weights / (pixels + 1).prod(1)) * (0.5 + 0.5 * rebuilt.unshared)
         cost = self.config.opacity_cost * tone.contrast * self.thrift + self.config.clutter_cost * clutter * self.rim
         # A faint, lurid layer would paint a neighbour almost for free, so the change that it makes has a cost too.
         change = (over(whole, rebuilt.behind) - rebuilt.behind).abs().mean(1, keepdim=True)
         unruly = (clutter / tone.contrast).clamp(max=0.6) * self.rim.square()
-        cost = cost * sprites.opacity + 3 * self.config.clutter_cost * unruly * change
+        rim_cost = 3 * self.config.clutter_cost * unruly
+        cost = cost * sprites.opacity + rim_cost * change
         across, down = (sprites.opacity.diff(dim=axis).abs().mean((1, 2, 3)) for axis in (3, 2))
-        if sprites.shade is not None:
-            cost = cost + _SHADE_COST * sprites.shade.abs()
+        if sprites.shade is not None and sprites.grain is not None:
+            # What a small object leaves unexplained is its own outline, and not a texture.
+            large = (2 * pixels.amax(1) / generator.frame - 1.5).clamp(0, 1)[:, None, None, None]
+            rough = large * generator.crops(roughness(backdrop.images - error.detach(), backdrop.bare), layout)
+            grain = (sprites.grain - rough).abs() + (0.2 + rim_cost) * sprites.grain.abs()
+            cost = cost + _SHADE_COST * sprites.shade.abs() + _GRAIN_WEIGHT * grain
         losses = {
             "objects": pixel_loss(error, pixel_weights, pixel_weights),
             "opacity": cost.mean((1, 2, 3)) @ weights,
             "perimeters": (self.config.outline_cost or 0) * tone.contrast * (across + down) @ weights,
             # The middle's colour is also taught directly, or an object that once turned clear could never come back.
             "colour": 0.4 * ((sprites.colour - rebuilt.encoded.crops).square() * self.core).mean(),
-            "object_codes": overflow(rebuilt.encoded.codes),
+            "ripples": (self.config.ripple_cost or 0) * ripples(whole, generator.magnification * pixels) @ weights,
         }
-        return losses, weights, unruly
+        return losses | self._code_losses(tone, rebuilt.encoded.codes), weights, unruly
+
+    def _code_losses(self, tone: Tone, codes: Tensor) -> Losses:
+        looks, stances = codes.tensor_split([self.config.object_code], dim=1)
+        told = information(looks, self.config.object_noise or 0)
+        losses = {"object_codes": overflow(looks) + (self.config.code_cost or 0) * tone.contrast * told}
+        return losses | ({"stances": _STANCE_COST * tone.contrast * stances.square().mean()} if stances.numel() else {})

@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from whatwhere.models.layouts.camera import Camera
+from whatwhere.models.layouts.dice import Floats
+
 SLIP = 8
 """How many numbers describe a slip. They are those of a plane that is seen from a slightly different place."""
 BORDER = 16
@@ -14,6 +17,23 @@ _UNIT = 0.04  # Of half the picture. It gives slips about the spread of the rest
 _SIDES, _ROUNDS = (16, 32, 80), 3
 _DAMPING, _STIFFNESS = 1e-5, 2e-6
 _OUTLIER = 0.15
+_MOST = 4  # A photo that seems to have slipped further shows some other place.
+
+
+def _motions_at(x: Tensor, y: Tensor) -> Tensor:
+    """How each number of a slip moves these points, which run from -1 to 1, across and down."""
+    one, zero = torch.ones_like(x), torch.zeros_like(x)
+    across = torch.stack([one, x, y, zero, zero, zero, x * x, x * y], dim=-1)
+    down = torch.stack([zero, zero, zero, one, x, y, x * y, y * y], dim=-1)
+    return _UNIT * torch.stack([across, down], dim=-2)
+
+
+class Slipped(Camera):
+    def __init__(self, slip: Tensor) -> None:
+        self._slip = slip.cpu().double().clamp(-_MOST, _MOST)
+
+    def shifts(self, points: Floats) -> Floats:
+        return (_motions_at(*torch.from_numpy(2 * points - 1)) @ self._slip / 2).movedim(-1, 0).numpy()
 
 
 @functools.lru_cache(maxsize=16)
@@ -23,10 +43,7 @@ def _motions(size: tuple[int, int], device: torch.device) -> tuple[Tensor, Tenso
         y, x = torch.meshgrid(
             [(torch.arange(side, device=device) + 0.5) * (2 / side) - 1 for side in size], indexing="ij"
         )
-        one, zero = torch.ones_like(x), torch.zeros_like(x)
-        across = torch.stack([one, x, y, zero, zero, zero, x * x, x * y], dim=2)
-        down = torch.stack([zero, zero, zero, one, x, y, x * y, y * y], dim=2)
-        return torch.stack([x, y], dim=2), _UNIT * torch.stack([across, down], dim=2)
+        return torch.stack([x, y], dim=2), _motions_at(x, y)
 
 
 def slipped(images: Tensor, slips: Tensor, border: int = BORDER, mode: str = "bicubic") -> Tensor:

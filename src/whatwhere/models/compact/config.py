@@ -22,12 +22,15 @@ from whatwhere.text.words import common_words
 _OBJECTS_PER_STEP, _POSED_PER_STEP = 64, 8
 _PIXELS_PER_STEP = 600_000
 _COMPONENTS = 640  # Over all labels. Each takes 2 kB of the model file.
+_PLENTY = 10_000  # From so many objects, the decoder learns every stance by itself.
 _LARGE = 80  # Pixels on the canvas.
 
 _AMOUNTS = (200, 2_000, 100_000)
 _BY_AMOUNT = {
     "object_noise": (0.5, 0.4, 0.6),
-    "box_noise": (0.6, 0.05, 0.0),
+    "box_noise": (1.0, 0.3, 0.0),
+    "code_cost": (0.01, 0.003, 0.0),
+    "ripple_cost": (0.6, 0.2, 0.0),
     "outline_cost": (0.3, 0.1, 0.0),
     "variety": (0.8, 1.0, 1.25),
     "adversarial": (0.02, 0.04, 0.06),
@@ -35,14 +38,14 @@ _BY_AMOUNT = {
 }
 """Defaults for sets of so many objects. In a small set, a box and a scene tell which object it is, and the networks
 would draw speckles for any other."""
-_LOCAL = {"object_noise": 1.0}
+_LOCAL = {"object_noise": 1.0, "box_noise": 0.15, "code_cost": 0.0, "ripple_cost": 0.0}
 """Defaults with local codes, which hold the detail."""
 _POSED = {"sharpen_from": 0.02, "object_noise": 0.6, "variety": 1.0, "adversarial": 0.03, "matching": 0.8}
 """Defaults where all labels have keypoints. Rebuilding alone gives such objects no beak, leg or texture."""
 
 
 class CompactConfig(Config):
-    inherited = frozenset({"width", "frame", "margin", "local", "object_code", "scene_code"})
+    inherited = frozenset({"width", "frame", "margin", "local", "stance", "object_code", "scene_code"})
 
     width: float = Field(default=1, ge=0.25, le=4)
     """A factor on the number of channels in every network."""
@@ -56,12 +59,16 @@ class CompactConfig(Config):
     """How many numbers describe the background."""
     clutter: bool | None = None
     """Give backgrounds unlabelled things, shading and grain."""
+    things: bool | None = None
+    """Take what stands out of a cluttered background for unlabelled things, and not for shading."""
     unlabelled: float = Field(default=0.35, ge=0, le=1)
     """The share of cluttered backgrounds that show unlabelled things. All have shading and grain."""
     slip: bool | None = None
     """Measure how a fixed camera has moved in each photo, so that all teach one background."""
     local: bool | None = None
     """Give each object a map of local codes, and a shade, for shapes and textures that one code cannot hold."""
+    stance: bool | None = None
+    """Let an object's code shift, scale and slant it, so that all objects of a label teach one shape."""
     magnification: float | None = Field(default=None, ge=1, le=1000)
     """How many times finer than the canvas the photos are. Above 1, objects are learned from their original pixels."""
     object_noise: float | None = Field(default=None, ge=0, le=2)
@@ -79,6 +86,10 @@ class CompactConfig(Config):
     """The loss for covering the background, which keeps an object clear wherever it has nothing to show."""
     outline_cost: float | None = Field(default=None, ge=0, le=10)
     """The loss for the length of an object's outline, which keeps scraps of its surroundings off it."""
+    ripple_cost: float | None = Field(default=None, ge=0, le=10)
+    """The loss for detail that is finer than the photos' pixels."""
+    code_cost: float | None = Field(default=None, ge=0, le=1)
+    """The loss for each nat that an object's code tells, so that it holds only what matters."""
     clutter_cost: float = Field(default=2, ge=0, le=100)
     """The further loss for covering the rim of a box where unlabelled things lie just outside it."""
     sharpen_from: float | None = Field(default=None, ge=0, le=1)
@@ -132,11 +143,12 @@ class CompactConfig(Config):
         )
         sides = [max(obj.box[2] * width, obj.box[3] * height) for obj in learned if obj.box]
         all_posed, ground, large = len(spec.parts) == len(spec.labels), kind_of_ground(data), np.quantile(sides, 0.9)
+        varied = ground in ("strewn", "varied")
         counts = np.array([len(sample.scene.objects) for sample in data])
         per_image = np.average(counts, weights=turns_of(counts)) * len(sides) / counts.sum()
         per_step = _POSED_PER_STEP if all_posed else _OBJECTS_PER_STEP
         batch_size = min(per_step / per_image, _PIXELS_PER_STEP / (width * height), 32)
-        local = bool(not all_posed and (ground == "varied" or large > _LARGE)) if self.local is None else self.local
+        local = bool(not all_posed and (varied or large > _LARGE)) if self.local is None else self.local
         room = (self.frame or 64) / (1 + 2 * self.margin)
         finer = self.magnification or (1.0 if all_posed else magnification(data, spec.size, sides, room))
         if all_posed:
@@ -144,18 +156,22 @@ class CompactConfig(Config):
         else:
             needed = large * finer * (1 + 2 * self.margin)
             frame = 32 if needed <= 32 else 48 if needed <= 48 and not spec.parts else 64
+        stance = not (all_posed or local) and len(sides) < _PLENTY if self.stance is None else self.stance
+        components = min(components_for(max(data.labels.values())), _COMPONENTS // len(spec.labels))
         amount = math.log(len(sides))
         chosen = {
             "size": max(spec.size),
             "batch_size": max(round(batch_size), 2),
             "frame": frame,
-            "clutter": ground == "varied" and min(spec.size) > LOCAL_STRIDE,
-            "slip": ground == "shared" and not self.flip,
+            "clutter": varied and min(spec.size) > LOCAL_STRIDE,
+            "things": ground == "strewn",
+            "slip": ground == "shared" and not self.flip and self.zoom == 1,
             "local": local,
+            "stance": stance,
             "magnification": finer,
-            "components": max(min(components_for(max(data.labels.values())), _COMPONENTS // len(spec.labels), 64), 1),
+            "components": max(min(components, 16 if stance else 64), 1),
             "sharpen_from": 0.3,
-            **{name: round(float(np.interp(amount, np.log(_AMOUNTS), row)), 3) for name, row in _BY_AMOUNT.items()},
+            **{name: round(float(np.interp(amount, np.log(_AMOUNTS), row)), 4) for name, row in _BY_AMOUNT.items()},
             **(_POSED if all_posed else _LOCAL if local else {}),
         }
         return self.model_copy(update={key: value for key, value in chosen.items() if getattr(self, key) is None}), spec

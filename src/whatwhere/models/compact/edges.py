@@ -10,7 +10,7 @@ from torch import Tensor
 from whatwhere.models.compact.smoothing import dilated
 from whatwhere.nn.warp import crop, grow
 
-AMOUNTS = (0, 0.5, 1, 2, 4)
+AMOUNTS = (0, 0.5, 1, 2)
 """Those that are tried."""
 _FRAME_PER_REACH = 22
 _SPARED = 0.15  # Of each side of a frame, where a real one shows its neighbours.

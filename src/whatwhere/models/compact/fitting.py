@@ -115,7 +115,9 @@ def fit_edges(generator: CompactGenerator, batches: Sequence[Edged]) -> None:
     for number, (images, behind, frames, index, labels, conditions) in enumerate(batches):
         sprites = generator.sampled(
             labels, conditions, np.arange(len(labels), dtype=np.uint64) + np.uint64(number << 32)
-        )
+        ).premultiplied()
+        if generator.background.cluttered and behind.shape[2:] == generator.background.grain.size:
+            behind = generator.background.grain(behind, np.arange(len(behind), dtype=np.uint64))
         tried = (steepened(sprites, torch.full([len(labels)], float(amount))) for amount in AMOUNTS)
         pictures = [images, *(composite(behind, some, frames, index) for some in tried)]
         rows.append(torch.stack([steepness_in(some, frames, index) for some in pictures], dim=1))

@@ -7,7 +7,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -20,13 +20,17 @@ from whatwhere.data.keypoints import VISIBLE
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import UnreadText
 from whatwhere.models.compact.background import Background
+from whatwhere.models.compact.camera import Slipped, measure_slips
 from whatwhere.models.compact.figures import FigureDecoder
 from whatwhere.models.compact.hints import Hints
+from whatwhere.models.compact.losses import bare_map
 from whatwhere.models.compact.poses import PosePrior
 from whatwhere.models.compact.prior import CodePrior, Hint, most_components
 from whatwhere.models.compact.skeleton import Figure
 from whatwhere.models.compact.sprites import SpriteDecoder, Sprites
+from whatwhere.models.compact.texture import regrained
 from whatwhere.models.family import Generator, Layers, Pose, Request
+from whatwhere.models.layouts.camera import Camera
 from whatwhere.nn.composite import composite
 from whatwhere.nn.noise import Seeds, seeded_noise
 from whatwhere.nn.warp import grow, quick_crop
@@ -42,8 +46,16 @@ SHAPE, CUT_OFF = slice(0, 2), slice(4, 8)
 """Which of them give its size and shape, and which the edges that cut it off."""
 LABEL_SIZE = 32
 _SPRITE_VALUES = 2**24  # When drawing, objects go in chunks of about this many values, to bound memory.
+_SCENE_DOUBT, _MOST_DOUBT = 5, 3  # A scene's code gets so many times the noise of a box.
 _WAY = 0.95  # Clutter is cleared this far from a box's centre, where 1 is its side. Further would leave a halo.
 _GRAIN_STREAM = np.uint64(0x9FB21C651E98DF25)
+
+
+class _Grounds(NamedTuple):
+    """What objects are drawn on."""
+
+    codes: Tensor
+    images: Tensor
 
 
 class LabelVectors(nn.Module):
@@ -70,6 +82,8 @@ class CompactGenerator(Generator):
     fade: Tensor
     canvas: Tensor
     geometry_range: Tensor
+    doubts: Tensor
+    """The training noise on each number that an object is told of its box and its scene."""
 
     def __init__(self, config: "CompactConfig", spec: DataSpec) -> None:
         super().__init__()
@@ -77,7 +91,7 @@ class CompactGenerator(Generator):
         self.spec = spec
         self.frame, self.margin, self.channels = config.frame or 32, config.margin, spec.channels
         self.magnification = config.magnification or 1
-        self.background = Background(config, spec)
+        self.background, self.slips = Background(config, spec), bool(config.slip)
         labels, scene_code = len(spec.labels), self.background.code_size
         self.scene_prior = CodePrior(1, 0, scene_code, components=16)
         hinted: dict[str, tuple[int, ...]] = {"scene": (1, scene_code)}
@@ -96,10 +110,14 @@ class CompactGenerator(Generator):
         if self.has_boxed:
             inputs = LABEL_SIZE + config.object_code + GEOMETRY + scene_code
             self.object = SpriteDecoder(config, inputs, labels, spec.channels, self.radius, self.fade)
-            self.object_prior = CodePrior(labels, GEOMETRY + scene_code, config.object_code, components)
+            code = config.object_code + self.object.stance
+            self.object_prior = CodePrior(labels, GEOMETRY + scene_code, code, components)
+            doubt = config.box_noise or 0
+            doubts = torch.tensor([doubt] * GEOMETRY + [min(_SCENE_DOUBT * doubt, _MOST_DOUBT)] * scene_code)
+            self.register_buffer("doubts", doubts, persistent=False)
             limits = torch.tensor([-10.0, 10.0])[None, :, None]
             self.register_buffer("geometry_range", limits.repeat(labels, 1, GEOMETRY))
-            hinted["object"] = labels, config.object_code
+            hinted["object"] = labels, code
         if self.has_posed:
             self.figure = FigureDecoder(spec, self.frame, LABEL_SIZE, config.object_code, config.width)
             code = self.figure.code_size
@@ -140,8 +158,8 @@ class CompactGenerator(Generator):
             return self.lay(maps, torch.cat([torch.zeros_like(taken), taken], dim=1), layout)
 
     def described(self, labels: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
-        """All that is said of each object as a whole."""
-        return torch.cat([self.label(labels), conditions, codes], dim=1)
+        """All that is said of each object as a whole. Noisy conditions are scaled down, or they would drown it."""
+        return torch.cat([self.label(labels), conditions / (1 + self.doubts.square()), codes], dim=1)
 
     def frames(self, layout: Layout) -> Tensor:
         boxes = layout.boxes
@@ -187,19 +205,21 @@ class CompactGenerator(Generator):
         pose: Pose = self.poses(group, obj.box, points, obj.seed or 0, hint)
         return pose
 
-    def sampled(self, labels: Tensor, conditions: Tensor, seeds: Seeds, hints: Sequence[Hint | None] = ()) -> Tensor:
-        """New objects, premultiplied."""
+    def sampled(self, labels: Tensor, conditions: Tensor, seeds: Seeds, hints: Sequence[Hint | None] = ()) -> Sprites:
         described = self.described(labels, conditions, self.object_prior(labels, conditions, seeds, hints))
         return self.object.sampled(described, seeds)
 
-    def _draw_boxed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Tensor:
+    def _draw_boxed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], grounds: _Grounds) -> Tensor:
         # A box unlike any seen with its label is drawn as the nearest that was, and stretched to fit.
         geometry = self.geometry(layout.boxes).clamp(*self.geometry_range.index_select(0, layout.labels).unbind(1))
-        conditions = torch.cat([geometry, scenes.index_select(0, layout.index)], dim=1)
+        conditions = torch.cat([geometry, grounds.codes.index_select(0, layout.index)], dim=1)
         sprites = self.sampled(layout.labels, conditions, seeds, self._read("object", captions, layout.labels))
-        return self.object.focused(sprites, layout.labels, seeds)
+        whole = self.object.focused(sprites.premultiplied(), layout.labels, seeds)
+        if sprites.grain is None:
+            return whole
+        return regrained(whole, sprites.grain, self.crops(F.pad(grounds.images, (0, 0, 0, 0, 0, 1), value=1), layout))
 
-    def _draw_posed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Tensor:
+    def _draw_posed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], grounds: _Grounds) -> Tensor:
         groups, side, figure = self.posed[layout.labels], self.figure.side, self.figures(layout)
         codes = self.figure_prior(groups, layout.boxes[:, :0], seeds, self._read("figure", captions, groups))
         codes = self.figure.to_opponents(codes, back=True)
@@ -207,26 +227,35 @@ class CompactGenerator(Generator):
         colour, opacity, _ = self.figure(figure, self.figure.marks(figure), self.label(layout.labels), codes, grain)
         return Sprites(colour, opacity * self.fade).premultiplied()
 
-    def _draw_objects(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Tensor:
+    def _draw_objects(
+        self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], grounds: _Grounds
+    ) -> Tensor:
         if not (self.has_boxed and self.has_posed):
-            return (self._draw_posed if self.has_posed else self._draw_boxed)(layout, seeds, captions, scenes)
-        sprites = scenes.new_empty(len(seeds), self.channels + 1, self.frame, self.frame)
+            return (self._draw_posed if self.has_posed else self._draw_boxed)(layout, seeds, captions, grounds)
+        sprites = grounds.codes.new_empty(len(seeds), self.channels + 1, self.frame, self.frame)
         posed = (self.posed[layout.labels] >= 0).cpu()
         for kind, draw in ((posed, self._draw_posed), (~posed, self._draw_boxed)):
             if kind.any():
                 texts = list(itertools.compress(captions, kind.tolist()))
-                sprites[kind] = draw(layout.take(kind), seeds[kind.numpy()], texts, scenes)
+                sprites[kind] = draw(layout.take(kind), seeds[kind.numpy()], texts, grounds)
         return sprites
 
-    def _scene_codes(self, request: Request) -> Tensor:
-        layout = request.layout
-        group = layout.labels.new_zeros(layout.count)
-        hints = self._read("scene", [scene.captions for scene in request.scenes], group)
-        codes: Tensor = self.scene_prior(group, layout.boxes.new_zeros(layout.count, 0), request.scene_seeds, hints)
+    def _scene_codes(self, seeds: Seeds, scenes: Sequence[Scene]) -> Tensor:
+        group = self.posed.new_zeros(len(seeds))
+        hints = self._read("scene", [scene.captions for scene in scenes], group)
+        codes: Tensor = self.scene_prior(group, self.canvas.new_zeros(len(seeds), 0), seeds, hints)
         return codes
 
-    def _chunks(self, request: Request, scene_codes: Tensor) -> Iterator[tuple[Tensor, Layout]]:
-        scenes, layout, _, seeds, _ = request
+    def cameras(self, scene: Scene, seeds: Seeds) -> list[Camera]:
+        return list(map(Slipped, self.background.split(self._scene_codes(seeds, [scene] * len(seeds)))[2]))
+
+    def camera_in(self, photo: Tensor, layout: Layout) -> Camera:
+        setting, tint, slip = self.background.split(self.scene_prior.mean(0)[None])
+        usual = self.background.plain(torch.cat([setting, tint, 0 * slip], dim=1))[0].mean(0, keepdim=True)
+        return Slipped(measure_slips(usual, photo, bare_map(layout, self.margin, photo.shape[2:]))[0])
+
+    def _chunks(self, request: Request, grounds: _Grounds) -> Iterator[tuple[Tensor, Layout]]:
+        scenes, layout, seeds = request.scenes, request.layout, request.object_seeds
         captions = [obj.captions or scene.captions for scene in scenes for obj in scene.objects]
         for label in {obj.label for scene in scenes for obj in scene.objects if obj.captions}:
             if not self.hint("figure" if label in self._groups else "object").fitted:
@@ -238,26 +267,25 @@ class CompactGenerator(Generator):
         for start in range(0, len(seeds), chunk):
             part = slice(start, start + chunk)
             some = layout.take(part) if len(seeds) > chunk else layout
-            yield self._draw_objects(some, seeds[part], captions[part], scene_codes), some
+            yield self._draw_objects(some, seeds[part], captions[part], grounds), some
 
     def draw(self, request: Request) -> Tensor:
-        scene_codes = self._scene_codes(request)
-        images = self._draw_backgrounds(scene_codes, request)
+        codes = self._scene_codes(request.scene_seeds, request.scenes)
+        images = self._draw_backgrounds(codes, request)
         if request.off == "object":
             return images
         if request.off == "global":
             images = torch.zeros_like(images)
-        for sprites, layout in self._chunks(request, scene_codes):
+        for sprites, layout in self._chunks(request, _Grounds(codes, images)):
             images = self.lay(images, sprites, layout)
         return images
 
-    def layers(self, request: Request) -> Layers:
-        scene_codes = self._scene_codes(request)
-        none = scene_codes.new_empty(0, self.channels + 1, self.frame, self.frame)
-        sprites = [sprites for sprites, _ in self._chunks(request, scene_codes)]
-        return Layers(
-            self._draw_backgrounds(scene_codes, request), torch.cat([none, *sprites]), self.frames(request.layout)
-        )
+    def layers(self, request: Request, grounds: Tensor | None = None) -> Layers:
+        codes = self._scene_codes(request.scene_seeds, request.scenes)
+        images = self._draw_backgrounds(codes, request) if grounds is None else grounds
+        none = codes.new_empty(0, self.channels + 1, self.frame, self.frame)
+        sprites = [sprites for sprites, _ in self._chunks(request, _Grounds(codes, images))]
+        return Layers(images, torch.cat([none, *sprites]), self.frames(request.layout))
 
     def detail(self, label: int) -> tuple[float, float]:
         """No more than the box has in the frame, nor than such objects had in training."""

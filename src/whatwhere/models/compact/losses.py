@@ -7,17 +7,32 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from whatwhere.data.batches import Layout
+from whatwhere.nn.warp import grow
 
 Losses = dict[str, Tensor]
 
 
-def noisy(codes: Tensor, level: float | None, rng: torch.Generator) -> Tensor:
-    return codes + (level or 0) * torch.randn(codes.shape, generator=rng, device=codes.device)
+def noisy(codes: Tensor, level: Tensor | float | None, rng: torch.Generator) -> Tensor:
+    return codes + (0 if level is None else level) * torch.randn(codes.shape, generator=rng, device=codes.device)
 
 
 def overflow(codes: Tensor) -> Tensor:
     """How far codes exceed unit power. Unchecked, they would outgrow the noise that keeps their space smooth."""
     return 0.05 * (codes.square().mean() - 1).relu()
+
+
+def information(codes: Tensor, noise: float) -> Tensor:
+    """The most nats that a code can get through its training noise."""
+    return (codes.square().mean(0) / (noise**2 + 0.01)).log1p().sum() / 2
+
+
+def ripples(sprites: Tensor, pixels: Tensor) -> Tensor:
+    """For each sprite, its curvature along those sides that are finer than its frame's width and height in `pixels`.
+
+    No photo shows what lies between its pixels, and unchecked, that fills with stripes.
+    """
+    finer = (1 - pixels / sprites.shape[2]).relu()
+    return (torch.stack([sprites.diff(2, axis).abs().mean((1, 2, 3)) for axis in (3, 2)], dim=1) * finer).sum(1)
 
 
 def hinge(on_real: Tensor, on_fake: Tensor, weights: Tensor | float = 1) -> Tensor:
@@ -38,6 +53,11 @@ def box_map(layout: Layout, boxes: Tensor, size: torch.Size, values: Tensor | fl
     rows, columns = box_sides(boxes, size)
     owners = F.one_hot(layout.index, layout.count).T.float() * values
     return ((owners[:, None] * rows.T) @ columns.float())[:, None]
+
+
+def bare_map(layout: Layout, margin: float, size: torch.Size) -> Tensor:
+    """1 away from the boxes, by half of the `margin` that their frames have."""
+    return (box_map(layout, grow(layout.boxes, margin / 2), size) == 0).float()
 
 
 class _PixelLoss(torch.autograd.Function):

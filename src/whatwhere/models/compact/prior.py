@@ -90,6 +90,11 @@ class CodePrior(nn.Module):
         used = weights > 0
         return weights[used], self.means[group, used], self.roots[group, used].float()
 
+    def mean(self, group: int) -> Tensor:
+        """Of the mixture alone."""
+        weights, means, _ = self.components(group)
+        return weights @ means
+
     def expected(self, groups: Tensor, conditions: Tensor) -> Tensor:
         """The part of each code that its conditions account for."""
         return conditions[:, None].bmm(self.slopes.index_select(0, groups))[:, 0]

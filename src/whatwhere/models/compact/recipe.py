@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from whatwhere.data.batches import Batch, Batches, Layout
+from whatwhere.data.dataset import Sample
 from whatwhere.data.keypoints import VISIBLE
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.boxed import BoxTeacher, Shown
-from whatwhere.models.compact.camera import reference_for
+from whatwhere.models.compact.camera import Slipped, measure_slips, reference_for
 from whatwhere.models.compact.generator import CompactGenerator
 from whatwhere.models.compact.losses import Losses
 from whatwhere.models.compact.posed import PoseTeacher
@@ -21,6 +22,7 @@ from whatwhere.models.compact.skeleton import in_frames
 from whatwhere.models.compact.surveying import Survey
 from whatwhere.models.compact.teachers import Tone
 from whatwhere.models.family import Generator, Phase, Progress, Recipe, Update, trainable
+from whatwhere.models.layouts.camera import Camera
 from whatwhere.nn.muon import Muon, suited
 
 if TYPE_CHECKING:
@@ -114,6 +116,14 @@ class CompactRecipe(Recipe):
             layouts = (batch.layout.take(self.kinds(batch.layout)[1]) for batch in batches.survey(512, 32))
             poses = [in_frames(layout.points, generator.frames(layout)) for layout in layouts]
             generator.figure.skeleton.fit(*map(torch.cat, zip(*poses, strict=True)))
+
+    def cameras(self, batches: Batches, samples: Sequence[Sample]) -> list[Camera]:
+        if not self.generator.slips:
+            return super().cameras(batches, samples)
+        slips = (
+            measure_slips(self.scenes.reference, b.images, self.scenes.bare(b)) for b in batches.views(samples, 16)
+        )
+        return list(map(Slipped, itertools.chain.from_iterable(slips)))
 
     def kinds(self, layout: Layout) -> tuple[Tensor, Tensor]:
         """Which objects are learned by their boxes, and which by their poses. One that lacks its pose is neither."""

@@ -10,10 +10,9 @@ from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.camera import measure_slips
 from whatwhere.models.compact.generator import CompactGenerator
 from whatwhere.models.compact.layers import LOCAL_STRIDE, saturate
-from whatwhere.models.compact.losses import Losses, box_map, box_sides, noisy, overflow, pixel_loss
-from whatwhere.models.compact.smoothing import coarse, dilated, enlarged, filled, misses, shading, trust
+from whatwhere.models.compact.losses import Losses, bare_map, box_sides, noisy, overflow, pixel_loss
+from whatwhere.models.compact.smoothing import coarse, continued, dilated, enlarged, filled, misses, shading, trust
 from whatwhere.models.compact.teachers import LocalEncoder, SceneEncoder, Tone
-from whatwhere.nn.warp import grow
 
 if TYPE_CHECKING:
     from whatwhere.models.compact.config import CompactConfig
@@ -35,6 +34,7 @@ class Backdrop(NamedTuple):
     """Brought to the light that each real image has around each place."""
     clutter: Tensor
     """A coarse map of how far they miss around each place."""
+    bare: Tensor
 
 
 class Plain(NamedTuple):
@@ -68,8 +68,7 @@ class SceneTeacher(nn.Module):
 
     def bare(self, batch: Batch) -> Tensor:
         """1 where a photo shows no object."""
-        boxes = grow(batch.layout.boxes, self.config.margin / 2)
-        return (box_map(batch.layout, boxes, batch.images.shape[2:]) == 0).float() * photographed(batch)
+        return bare_map(batch.layout, self.config.margin, batch.images.shape[2:]) * photographed(batch)
 
     def encode(self, tone: Tone, real: Tensor, bare: Tensor) -> Tensor:
         """The objects are painted out, or a scene's code would decide their looks."""
@@ -90,9 +89,12 @@ class SceneTeacher(nn.Module):
             if len(images) < len(real):
                 behind = torch.cat([behind, generator.background.plain(codes[len(images) :])])
             if self.local is not None:
-                behind = behind + shading(real - behind, bare)
+                behind = behind + (shading if self.config.things else continued)(real - behind, bare)
+            if self.config.slip:
+                # A pattern's edges may be a pixel off, or objects would learn to paint over them.
+                behind = real.clamp(1 - dilated(1 - behind, 3), dilated(behind + 1, 3) - 1)
             clutter = misses(real - behind, bare)
-        return Plain(real[some], bare[some], clean, images, Backdrop(codes.detach(), behind, clutter))
+        return Plain(real[some], bare[some], clean, images, Backdrop(codes.detach(), behind, clutter, bare))
 
     def losses(
         self, generator: CompactGenerator, tone: Tone, plain: Plain, free: Tensor, rng: torch.Generator

@@ -14,6 +14,7 @@ from whatwhere.data.images import load_image
 
 _IMAGES, _SIDE = 24, 64
 _LEAST_CLUTTER, _LEAST_PATTERN = 0.004, 0.015  # In fractions of the range from black to white.
+_TWO_TONED = 0.77
 _WORTH_CLOSEUPS = 1.5
 
 
@@ -26,13 +27,22 @@ def _background(sample: Sample) -> NDArray[np.float32]:
     return levels - np.nansum(levels) / max(np.isfinite(levels).sum(), 1)
 
 
-def kind_of_ground(data: Dataset) -> Literal["plain", "shared", "varied"]:
+def _two_toned(levels: torch.Tensor) -> float:
+    """The share of the variance that two tones explain (Otsu, 1979): 0.64 for noise, and 0.75 for an even slope."""
+    known = levels[levels.isfinite()].sort().values
+    if len(known) < 2:
+        return 0
+    darker = torch.arange(1, len(known))
+    return float((known.cumsum(0)[:-1].square() / (darker * (len(known) - darker))).max() / (known.var() + 1e-9))
+
+
+def kind_of_ground(data: Dataset) -> Literal["plain", "shared", "strewn", "varied"]:
     """Varied, if backgrounds differ by more than half of what they have in common. Shared, if that has a pattern."""
     count = min(len(data), _IMAGES)
     images = torch.from_numpy(np.stack([_background(data[number * len(data) // count]) for number in range(count)]))
     common = images.nanquantile(0.5, dim=0)
     if (images - common).abs().nanmean((1, 2)).nanmedian() - common.abs().nanmean() / 2 > _LEAST_CLUTTER:
-        return "varied"
+        return "strewn" if statistics.median(map(_two_toned, images)) > _TWO_TONED else "varied"
     steps = torch.stack([common.diff(dim=0), common.diff(dim=1).T]).abs().nan_to_num()
     return "shared" if steps.mean() > _LEAST_PATTERN else "plain"
 

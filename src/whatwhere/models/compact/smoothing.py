@@ -3,18 +3,20 @@
 from torch import Tensor
 from torch.nn import functional as F
 
-_COARSE = 4  # Smooth maps are worked out at this fraction of the resolution.
+COARSE = 4
+"""Smooth maps are worked out at this fraction of the resolution."""
+_LEAST_LINE = 0.4  # A row or a column of which less is known leans on its neighbours.
 _CLUTTER_FROM = 0.1  # A background that misses by this much has probably met something that nobody labelled.
 _NEIGHBOURHOOD = 13  # In coarse pixels. What is narrower than this may be a thing, and what is wider is shading.
 
 
-def coarse(values: Tensor, factor: int = _COARSE) -> Tensor:
+def coarse(values: Tensor, factor: int = COARSE) -> Tensor:
     return F.avg_pool2d(values, factor, ceil_mode=True)
 
 
 def enlarged(values: Tensor, like: Tensor) -> Tensor:
     """From a coarse map to the size of `like`."""
-    return F.interpolate(values, scale_factor=_COARSE, mode="bilinear")[:, :, : like.shape[2], : like.shape[3]]
+    return F.interpolate(values, scale_factor=COARSE, mode="bilinear")[:, :, : like.shape[2], : like.shape[3]]
 
 
 def dilated(maps: Tensor, side: int) -> Tensor:
@@ -40,6 +42,16 @@ def _fill(sums: Tensor, known: Tensor) -> Tensor:
 def filled(values: Tensor, known: Tensor) -> Tensor:
     """A coarse map."""
     return _fill(coarse(values * known), coarse(known))
+
+
+def continued(gaps: Tensor, known: Tensor) -> Tensor:
+    """The `gaps` as they would go on under the objects: what runs along whole columns or rows, and a smooth rest."""
+    lines = gaps.new_zeros(())
+    for axis in (2, 3):
+        counts = known.sum(axis, keepdim=True)
+        shares = counts.clamp(min=_LEAST_LINE * known.shape[axis])
+        lines = lines + _fill(((gaps - lines) * known).sum(axis, keepdim=True) / shares, counts / shares)
+    return lines + enlarged(filled(gaps - lines, known), gaps)
 
 
 def misses(gaps: Tensor, known: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from whatwhere.models.layouts.dice import Dice, Floats, Ints
-from whatwhere.models.layouts.tables import Kind, Order, Spots
+from whatwhere.models.layouts.tables import Kind, Order
 
 AT_EDGE = 0.004
 """A box this near to an edge of the image is cut off by it."""
@@ -62,22 +62,6 @@ def touching(boxes: Floats) -> Floats:
 def nearness(boxes: Floats, order: Order) -> Floats:
     """Higher for what is in front."""
     return (boxes[3] if order in ("lower", "higher") else area(boxes)) * (1 if order in ("lower", "larger") else -1)
-
-
-def cells(boxes: Floats, anchor: float, side: int) -> Ints:
-    """Where each box stands in a square grid, row by row. A box that is cut off is in one more cell, at the end."""
-    x, y = (boxes[0] + boxes[2]) / 2, boxes[1] + anchor * (boxes[3] - boxes[1])
-    return np.where(touching(boxes).any(0), side**2, (y * side).astype(np.int64) * side + (x * side).astype(np.int64))
-
-
-class SpotOdds:
-    def __init__(self, spots: Spots | None) -> None:
-        self._spots, self._odds = spots, np.append(spots.odds if spots else [], 0) / 10
-
-    def __call__(self, boxes: Floats) -> Floats:
-        if self._spots is None:
-            return np.zeros(boxes.shape[1:])
-        return self._odds[cells(boxes, self._spots.anchor, len(self._spots.odds))]
 
 
 class Proposals:

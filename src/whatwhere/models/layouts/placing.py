@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from whatwhere.models.layouts.boxes import (
     Proposals,
-    SpotOdds,
     area,
     closeness,
     common,
@@ -17,6 +16,7 @@ from whatwhere.models.layouts.boxes import (
     relations,
 )
 from whatwhere.models.layouts.dice import Dice, Floats, Ints
+from whatwhere.models.layouts.spots import SpotOdds
 from whatwhere.models.layouts.tables import LayoutTables
 
 UNKNOWN = -1
@@ -43,7 +43,7 @@ class Placed(NamedTuple):
 
 class Placer:
     def __init__(self, tables: LayoutTables, labels: int) -> None:
-        self._tables, self._proposals, self._spots = tables, Proposals(tables.kinds), SpotOdds(tables.spots)
+        self._tables, self._proposals, self.spots = tables, Proposals(tables.kinds), SpotOdds(tables.spots)
         overlaps = tables.overlaps
         rows = [np.array(overlaps.always), np.add(overlaps.always, overlaps.alike)]
         self._pairs = np.eye(labels + 1, dtype=np.int16)
@@ -127,7 +127,7 @@ class Placer:
     ) -> tuple[Floats, Floats]:
         """Boxes, and their log odds with Gumbel noise, so that taking the highest is a fair draw."""
         offers = self._proposals.draw(dice, labels, growth, count, squeeze)
-        return offers, self._spots(offers) - np.log(-np.log(dice.uniform(len(labels), count)))
+        return self.spots.drawn_in(offers), self.spots(offers) - np.log(-np.log(dice.uniform(len(labels), count)))
 
     def spread(self, labels: Ints, boxes: Floats) -> float:
         """The deviation in the log of the boxes' sizes, each measured against its label's usual size."""

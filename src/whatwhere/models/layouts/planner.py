@@ -9,6 +9,7 @@ import numpy as np
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
 from whatwhere.models.layouts import wording
+from whatwhere.models.layouts.camera import STILL, Camera
 from whatwhere.models.layouts.contents import Contents
 from whatwhere.models.layouts.demands import demands_of
 from whatwhere.models.layouts.dice import Dice, Floats, Ints
@@ -46,21 +47,22 @@ class Planner:
         """The seen label by which each object is placed."""
         return self._placed_as[[self._numbers.get(obj.label or "", UNKNOWN) for obj in objects]]
 
-    def _given(self, objects: Sequence[SceneObject]) -> Placed:
+    def _given(self, objects: Sequence[SceneObject], camera: Camera) -> Placed:
         boxed = [obj for obj in objects if obj.box]
         x, y, width, height = np.array([obj.box for obj in boxed], np.float64).reshape(-1, 4).T
-        return Placed(self._stand_ins(boxed), np.stack([x, y, x + width.clip(min=1e-6), y + height.clip(min=1e-6)]))
+        corners = np.stack([x, y, x + width.clip(min=1e-6), y + height.clip(min=1e-6)])
+        return Placed(self._stand_ins(boxed), camera.to_usual(corners))
 
     def _squeeze(self, size: tuple[int, int] | None) -> tuple[float, float]:
         """The share of a photo's width and height that the model's canvas would cut out of it."""
         wider = size[0] / size[1] / self._tables.aspect if size else 1
         return min(1 / wider, 1), min(wider, 1)
 
-    def _objects(self, labels: Ints, boxes: Floats) -> list[SceneObject]:
+    def _objects(self, labels: Ints, boxes: Floats, camera: Camera) -> list[SceneObject]:
         """Those that found room, from back to front."""
         kept = np.flatnonzero(~np.isnan(boxes[0]))
         kept = kept[self._placer.back_to_front(boxes[:, kept])]
-        rows = zip(labels[kept].tolist(), _written(boxes[:, kept]), strict=True)
+        rows = zip(labels[kept].tolist(), _written(camera.from_usual(boxes[:, kept])), strict=True)
         return [SceneObject(label=self._labels[label], box=box) for label, box in rows]
 
     def invent(
@@ -71,16 +73,17 @@ class Planner:
         least: int = 0,
         beside: Sequence[SceneObject] = (),
         size: tuple[int, int] | None = None,
+        camera: Camera = STILL,
     ) -> list[SceneObject]:
         """New objects, which keep off those `beside` them: at least `least`, where there is room."""
-        given, objects = self._given(beside), []
+        given, objects = self._given(beside, camera), []
         known = given.labels[given.labels != UNKNOWN]
         for _ in range(_TRIES):
             labels = self._contents.draw(dice, known, len(given.labels) - len(known), least, balance)[: self._limit]
             boxes = self._placer.place(
                 dice, labels, given, squeeze=self._squeeze(size), optional=True, spare_given=bool(beside)
             )
-            if len(objects := self._objects(labels, boxes)) >= least:
+            if len(objects := self._objects(labels, boxes, camera)) >= least:
                 break
         return objects
 
@@ -126,10 +129,11 @@ class Planner:
         captions: Sequence[str],
         beside: Sequence[SceneObject] = (),
         size: tuple[int, int] | None = None,
+        camera: Camera = STILL,
     ) -> list[SceneObject]:
         """The objects that `captions` call for, from back to front: the first layout that obeys them, or the best."""
         captions = [" ".join(caption[:_LONGEST].split()[:MOST_WORDS]) for caption in captions]
-        labels, given = self._asked(dice, captions), self._given(beside)
+        labels, given = self._asked(dice, captions), self._given(beside, camera)
         demands = [demand for caption in captions for demand in demands_of(caption, self._mentions)]
         best, fewest = np.empty((4, 0)), math.inf
         for _ in range(_DEMAND_TRIES if len(labels) <= _FEW else 1):
@@ -138,13 +142,18 @@ class Planner:
                 best, fewest = boxes, broken
             if not broken:
                 break
-        return self._objects(labels, best)
+        return self._objects(labels, best, camera)
 
-    def boxes(self, dice: Dice, objects: Sequence[SceneObject]) -> list[Box]:
+    def boxes(self, dice: Dice, objects: Sequence[SceneObject], camera: Camera = STILL) -> list[Box]:
         """One for each of `objects` that has none."""
         labels = self._stand_ins([obj for obj in objects if obj.box is None])
         depths = np.argsort([obj.box is None for obj in objects], kind="stable")
-        return _written(self._boxes(dice, labels, self._given(objects), depths=depths))
+        return _written(camera.from_usual(self._boxes(dice, labels, self._given(objects, camera), depths=depths)))
+
+    def camera_for(self, dice: Dice, objects: Sequence[SceneObject], cameras: Sequence[Camera]) -> int:
+        """The number of one of `cameras`, drawn by how well each puts the objects' boxes on the spots."""
+        odds = np.array([self._placer.spots(self._given(objects, camera).boxes).sum() for camera in cameras])
+        return dice.pick(np.exp(odds - odds.max()))
 
     def caption(self, dice: Dice, objects: Sequence[SceneObject], known: Callable[[str], bool]) -> str:
         """A sentence that fits `objects`, in `known` words. It is empty if there is none."""

@@ -60,6 +60,8 @@ class Spots(BaseModel):
     """The height within a box, from 0 at its top, of the point that lies on them."""
     odds: list[list[int]]
     """Rows of a grid over the image, in tenths of a log."""
+    pull: float
+    """The share of the way to its spot's middle that a box is moved."""
 
 
 class Overlaps(BaseModel):

@@ -8,7 +8,7 @@ from whatwhere.data.batches import Feed
 from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.spec import ENOUGH_PLACED, WHOLE, DataSpec
 from whatwhere.models.layouts.boxes import Proposals
-from whatwhere.models.layouts.fitting.examples import examples_of
+from whatwhere.models.layouts.fitting.examples import Cameras, examples_of
 from whatwhere.models.layouts.fitting.geometry import fit_clusters, fit_scale, fit_spots
 from whatwhere.models.layouts.fitting.language import fit_language
 from whatwhere.models.layouts.fitting.overlaps import fit_overlaps
@@ -24,10 +24,12 @@ def _without_crops(data: Dataset) -> Dataset:
     return Dataset(s for s in data if not is_crop(s) or placed.get(str(s.scene.objects[0].label), 0) < ENOUGH_PLACED)
 
 
-def fit_layouts(data: Dataset, spec: DataSpec, feed: Feed, captions: bool = False) -> LayoutTables:
+def fit_layouts(
+    data: Dataset, spec: DataSpec, feed: Feed, captions: bool = False, cameras: Cameras | None = None
+) -> LayoutTables:
     """Learn the layouts of `data` as `feed` shows them to the networks, and with `captions` their language too."""
     rng = np.random.default_rng(0)
-    examples = examples_of(_without_crops(data), spec, feed, rng)
+    examples = examples_of(_without_crops(data), spec, feed, rng, cameras)
     themes, kinds = fit_themes(examples, rng)
     scale, growth = fit_scale(examples, rng)
     for label, clusters in fit_clusters(examples, growth, rng).items():

@@ -1,5 +1,6 @@
 """Training layouts as flat arrays, cut and mirrored as the networks see them."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,10 @@ from whatwhere.data.augment import aimed, cut_view
 from whatwhere.data.batches import Feed
 from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.spec import DataSpec
+from whatwhere.models.layouts.camera import Camera
 from whatwhere.models.layouts.dice import Floats, Ints
+
+Cameras = Callable[[Sequence[Sample]], Sequence[Camera]]
 
 _MOST_IMAGES, _MOST_OBJECTS = 20_000, 200_000
 _ENOUGH = 2  # Until so many objects of a label are in view, cuts are made around them.
@@ -43,7 +47,9 @@ def _chosen(data: Dataset, objects: int, rng: np.random.Generator) -> list[Sampl
     return samples
 
 
-def examples_of(data: Dataset, spec: DataSpec, feed: Feed, rng: np.random.Generator) -> Examples:
+def examples_of(
+    data: Dataset, spec: DataSpec, feed: Feed, rng: np.random.Generator, cameras: Cameras | None
+) -> Examples:
     numbers = {label: number for number, label in enumerate(spec.labels)}
     samples = _chosen(data, sum(len(sample.scene.objects) for sample in data), rng)
     labels, boxes, in_view = [], [], np.zeros(len(numbers), np.int64)
@@ -62,4 +68,7 @@ def examples_of(data: Dataset, spec: DataSpec, feed: Feed, rng: np.random.Genera
     totals = np.array([len(some) for some in labels])
     start, extent = np.concatenate(boxes).astype(np.float64).T.reshape(2, 2, -1)
     corners = np.concatenate([start, start + extent.clip(min=1e-4)])
+    if cameras:
+        parts = zip(cameras(samples), np.split(corners, totals.cumsum()[:-1], axis=1), strict=True)
+        corners = np.concatenate([camera.to_usual(part) for camera, part in parts], axis=1)
     return Examples(samples, totals, np.repeat(np.arange(len(samples)), totals), np.concatenate(labels), corners)

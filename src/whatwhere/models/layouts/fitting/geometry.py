@@ -6,9 +6,10 @@ import numpy as np
 from scipy.cluster.vq import vq
 from scipy.ndimage import gaussian_filter
 
-from whatwhere.models.layouts.boxes import FACTOR, Proposals, cells, describe, touching
+from whatwhere.models.layouts.boxes import FACTOR, Proposals, describe, touching
 from whatwhere.models.layouts.dice import Dice, Floats, Ints
 from whatwhere.models.layouts.fitting.examples import Examples, stored
+from whatwhere.models.layouts.spots import anchors, cells, summits
 from whatwhere.models.layouts.tables import Scale, Spots
 
 _LEAST_SHARED = 0.15  # Of the variance in size. Scenes that share less are taken to share none.
@@ -17,6 +18,7 @@ _DOUBT = 1.5  # So many objects' worth of all labels' habits are mixed into each
 _PLAY = np.diag([0.01, 0.01, 0.02, 0.01]) ** 2  # Keeps even a label that never moves from being replayed exactly.
 _GRID, _BLURS, _FOLDS = 96, (0.7, 1, 1.5, 2.5), 4
 _LEAST_GAIN = 0.2  # In the log likelihood of a held-out box, for spots to be kept.
+_RAYLEIGH = 1.177  # The median length of a normal vector in the plane.
 _ELSEWHERE = 0.01  # The share of boxes that ignores the spots.
 
 
@@ -96,11 +98,17 @@ def fit_spots(examples: Examples, proposals: Proposals, growth: Floats, rng: np.
         places, coarse = cells(examples.boxes, anchor, _GRID), _density(cells(drawn, anchor, _GRID), 2.5) + 1e-6
         whole = places < _GRID**2
         for blur in _BLURS:
-            gain = 0.0
+            gain, misses = 0.0, []
             for fold in range(_FOLDS):
                 ratio = _density(places[folds != fold], blur) / coarse * (1 - _ELSEWHERE) + _ELSEWHERE
-                gain += np.log(ratio[places[whole & (folds == fold)]]).sum() / (len(places) + _PER_CLUSTER)
+                held = whole & (folds == fold)
+                gain += np.log(ratio[places[held]]).sum() / (len(places) + _PER_CLUSTER)
+                middles = summits(ratio.reshape(_GRID, _GRID))[:, places[held]]
+                misses += np.hypot(*(anchors(examples.boxes[:, held], anchor) - middles)).tolist()
             if gain > best:
                 odds = np.log(_density(places, blur) / coarse + _ELSEWHERE).clip(max=3).reshape(_GRID, _GRID)
-                best, spots = gain, Spots(anchor=anchor, odds=stored(10 * odds, 0))
+                # Boxes that are drawn from the map stray by its blur, and by a cell's width, as well as the real do.
+                real = _GRID * np.median(misses) / _RAYLEIGH
+                pull = 1 - real / math.sqrt(real**2 + blur**2 + 1 / 6)
+                best, spots = gain, Spots(anchor=anchor, odds=stored(10 * odds, 0), pull=stored(pull))
     return spots

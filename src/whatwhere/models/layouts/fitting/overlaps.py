@@ -7,10 +7,11 @@ from typing import get_args
 import numpy as np
 from scipy import optimize, sparse, special
 
-from whatwhere.models.layouts.boxes import STEPS, Proposals, SpotOdds, area, closeness, common, nearness, relations
+from whatwhere.models.layouts.boxes import STEPS, Proposals, area, closeness, common, nearness, relations
 from whatwhere.models.layouts.dice import Dice, Floats, Ints
 from whatwhere.models.layouts.fitting.examples import Examples, stored
 from whatwhere.models.layouts.placing import HIDDEN
+from whatwhere.models.layouts.spots import SpotOdds
 from whatwhere.models.layouts.tables import Order, Overlaps, Spots
 
 _RIVALS, _MOST_PAIRS, _MOST_OBJECTS = 23, 100_000, 16_000
@@ -67,6 +68,8 @@ def fit_overlaps(
     one = objects[owner]
     rivals = proposals.draw(Dice(1), labels[objects], growth[objects], _RIVALS)
     offers = np.concatenate([boxes[:, objects, None], rivals], axis=2)
+    spotted = SpotOdds(spots)
+    offsets, offers[:, :, 1:] = spotted(offers), spotted.drawn_in(rivals)
     tried, there = offers[:, owner], boxes[:, other, None]
     close = closeness(tried, there)
 
@@ -89,7 +92,7 @@ def fit_overlaps(
     on = np.unique(rows[close > HIDDEN])
     resting = sparse.csr_array((np.ones(len(on)), (on, labels[objects[on // (_RIVALS + 1)]])), (shape[0], base))
     firmness = np.repeat(_FIRMNESS, [len(_APART), len(_APART), len(listed) * len(_APART), base])
-    solved = _solve(sparse.hstack([design, resting], "csr"), SpotOdds(spots)(offers), firmness)
+    solved = _solve(sparse.hstack([design, resting], "csr"), offsets, firmness)
     always, alike, *own = stored(solved[:-base].reshape(-1, len(_APART)), 1)
     pairs = defaultdict[int, dict[int, list[float]]](dict)
     for key, odds in zip(distinct[listed].tolist(), own, strict=True):
