@@ -21,12 +21,16 @@ from whatwhere.models.compact.clutter import Grain
 from whatwhere.models.compact.config import CompactConfig
 from whatwhere.models.compact.flow import Flow
 from whatwhere.models.compact.prior import CodePrior
-from whatwhere.models.compact.sprites import Sprites
+from whatwhere.models.compact.smoothing import continued
+from whatwhere.models.compact.sprites import SpriteDecoder, Sprites
+from whatwhere.models.compact.texture import roughness
+from whatwhere.models.layering import flattened, taken_apart
 from whatwhere.nn.composite import composite
 from whatwhere.nn.muon import orthogonal
 from whatwhere.nn.warp import crop, quick_crop, through
 
-EVERYTHING = {"width": 0.25, "clutter": True, "local": True, "slip": True, "magnification": 2, "sharpen_from": 0.2}
+PARTS = ("clutter", "local", "slip", "stance", "things")
+EVERYTHING = {"width": 0.25, "magnification": 2, "sharpen_from": 0.2, **dict.fromkeys(PARTS, True)}
 BOXES = st.lists(st.tuples(*[st.floats(-0.2, 0.9)] * 2, *[st.floats(0.02, 1)] * 2), min_size=1, max_size=5)
 
 
@@ -59,15 +63,16 @@ def clouds(seed):
 @pytest.mark.parametrize(
     ("grounds", "chosen"),
     [
-        ([np.full((64, 64), 100.0 + 15 * n) for n in range(8)], set()),
-        ([board(n // 6) for n in range(8)], {"slip"}),
+        ([np.full((64, 64), 100.0 + 15 * n) for n in range(8)], {"stance"}),
+        ([board(n // 6) for n in range(8)], {"slip", "stance"}),
         ([clouds(n) for n in range(8)], {"clutter", "local"}),
+        ([200.0 - 60 * (clouds(n) > 145) for n in range(8)], {"clutter", "local", "things"}),
     ],
-    ids=["plain", "fixed camera", "varied"],
+    ids=["plain", "fixed camera", "varied", "strewn"],
 )
 def test_the_data_decides_which_parts_the_model_has(tmp_path, grounds, chosen):
     config = CompactConfig().fitted(written(tmp_path, grounds))[0]
-    assert {name for name in ("clutter", "local", "slip") if getattr(config, name)} == chosen
+    assert {name for name in PARTS if getattr(config, name)} == chosen
     assert config.magnification == 1
 
 
@@ -183,6 +188,30 @@ def test_a_shade_multiplies_the_light_that_shows_through(shade, opacity):
     torch.testing.assert_close(drawn + 1, wanted, atol=1e-5, rtol=1e-5)
 
 
+def test_lines_run_on_under_a_box_and_rougher_ones_are_told():
+    streaks, bare = 0.05 * noise(1, 1, 1, 96).expand(-1, -1, 96, -1), torch.ones(1, 1, 96, 96)
+    bare[:, :, 32:64] = 0
+    torch.testing.assert_close(continued(streaks * bare, bare), streaks)
+    for factor in (0.5, 1, 2):
+        rough = roughness(streaks.lerp(factor * streaks, 1 - bare), bare)
+        assert rough[..., 10:14, :].mean().exp() == pytest.approx(factor, rel=0.25)
+
+
+def test_objects_that_differ_only_in_stance_are_drawn_whole_and_in_their_boxes(tmp_path):
+    """Thin bars that slant either way. Blended without their stances, they would come out as crosses and fans."""
+    items = []
+    for slant in np.linspace(-4, 4, 12):
+        image = Image.new("L", (64, 64), 200)
+        ImageDraw.Draw(image).line((32 - slant, 21, 32 + slant, 42), 20, 4)
+        items.append((image, Scene(objects=[{"label": "bar", "box": [20 / 64, 20 / 64, 24 / 64, 24 / 64]}])))
+    whatwhere.write_coco(items, tmp_path / "data", ["bar"])
+    settings = {"width": 0.25, "sharpen_from": 1}
+    model = whatwhere.train(tmp_path / "data", tmp_path / "run", steps=100, batch_size=6, settings=settings, quiet=True)
+    ink = 200 - np.array(list(model.draw_many({"seed": n, "objects": items[0][1].objects} for n in range(16))), int)
+    assert np.median(ink[:, [24, 32, 39]].max(2).min(1)) > 150
+    assert np.ptp(ink[:, 24].argmax(1)) >= 3
+
+
 @pytest.mark.parametrize("shape", [(16, 40), (40, 16), (12, 300)])
 def test_muon_evens_out_a_gradient(shape):
     matrix = noise(*shape) * torch.logspace(0, -0.7, shape[1])
@@ -228,3 +257,24 @@ def test_a_component_of_like_codes_draws_that_code():
         prior, code, groups = CodePrior(1, 0, 11, 1), noise(1, 11, seed=seed), torch.zeros(12, dtype=torch.int64)
         prior.fit(groups, torch.zeros(len(groups), 0), code.expand(len(groups), -1))
         torch.testing.assert_close(prior(groups[:1], torch.zeros(1, 0), np.zeros(1, np.uint64)), code)
+
+
+@pytest.mark.parametrize("factor", [0.25, 3])
+def test_an_object_scales_the_grain_beneath_it_and_not_the_light_or_the_colour(full_run, monkeypatch, factor):
+    def clear(self, described, seeds):
+        none = torch.zeros(len(seeds), 1, *self.fade.shape)
+        return Sprites(none, none, none, np.log(factor) * self.fade + none)
+
+    monkeypatch.setattr(SpriteDecoder, "sampled", clear)
+    model, scene = whatwhere.load(full_run), {"seed": 0, "objects": [{"label": "spot", "box": [0.3, 0.3, 0.35, 0.35]}]}
+    photo = (np.array([170, 120, 70]) + 6 * noise(64, 64, 1).numpy()).round()
+    drawn = np.array(model.draw(scene, background=Image.fromarray(photo.astype(np.uint8))), float)[22:40, 22:40]
+    assert drawn[..., 0].std() == pytest.approx(6 * factor, rel=0.3)
+    np.testing.assert_allclose(drawn.mean((0, 1)), photo[22:40, 22:40].mean((0, 1)), atol=1)
+    layers = flattened(*taken_apart(model, model.request([model.complete(scene)]))[0])
+    assert abs(np.array(layers, int) - model.draw(scene)).max() <= 1
+
+
+def test_a_fixed_camera_cannot_be_flipped(cloudy, tmp_path):
+    with pytest.raises(whatwhere.WhatwhereError, match="cannot be flipped"):
+        whatwhere.train(cloudy, tmp_path, steps=1, settings={"slip": True, "flip": True})

@@ -156,6 +156,13 @@ def test_two_processes_cannot_share_a_run(toys, tmp_path):
         train(toys, tmp_path, steps=1)
 
 
+def test_a_model_whose_fit_is_not_finite_is_never_saved(toys, tmp_path, monkeypatch):
+    monkeypatch.setattr("whatwhere.models.compact.prior.CodePrior.fit", lambda self, *_, **__: self.means.div_(0))
+    with pytest.raises(WhatwhereError, match="no longer finite"):
+        train(toys, tmp_path, steps=1)
+    assert not (tmp_path / "model.safetensors").exists()
+
+
 @pytest.mark.parametrize("when", [4, 6, 9])
 def test_a_non_finite_loss_leaves_the_last_good_model(toys, tmp_path, at_step, when):
     train(toys, tmp_path, steps=4)

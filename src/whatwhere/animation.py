@@ -69,7 +69,7 @@ def _read(model: Model, scenes: str | Path | Iterable[SceneLike], seed: int | No
     return keys
 
 
-def _one_seed(keys: list[_Key]) -> int:
+def _one_seed(model: Model, keys: list[_Key]) -> int:
     seeded = [(key.place, key.scene.seed) for key in keys if key.scene.seed is not None]
     for place, seed in seeded:
         if seed != seeded[0][1]:
@@ -77,7 +77,7 @@ def _one_seed(keys: list[_Key]) -> int:
                 f"{place}: seed: the noise stays fixed, so it cannot change from {seeded[0][1]} to {seed}. "
                 "Give one seed, or replace them all with --seed."
             )
-    return seeded[0][1] if seeded else secrets.randbits(32)
+    return seeded[0][1] if seeded else model.seed_for(keys[0].scene, secrets.randbits(32))
 
 
 def _match(keys: list[_Key], default_label: str | None) -> None:
@@ -130,7 +130,7 @@ def _steadied(given: SceneObject, completed: SceneObject, track: _Track) -> Scen
 
 def _complete(model: Model, keys: list[_Key]) -> None:
     """Give every key scene the same noise, and fill in what it leaves open."""
-    seed, text = _one_seed(keys), dict[str, object]()
+    seed, text = _one_seed(model, keys), dict[str, object]()
     for key in keys:
         text = key.scene.model_dump(include={"caption", "text_vector"}, exclude_none=True) or text
         key.scene = key.scene.model_copy(update=text | {"seed": seed})

@@ -50,7 +50,7 @@ def draw_files(
             scene["caption"] = caption
         if seed is not None:
             scene["seed"] = seed + number
-        completed.append(model.complete(scene, place))
+        completed.append(model.complete(scene, place, photo))
         if photo:
             refuse_blur(model, completed[-1], photo, place)
 

@@ -1,7 +1,7 @@
 """Checking a scene against what a model can honour, and filling in what it leaves open, up to the whole layout."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,8 @@ from whatwhere.nn.noise import object_seeds
 from whatwhere.scene import Scene, SceneObject, suggest
 
 SceneLike = Scene | Mapping[str, Any]
+Measured = Callable[[], Camera] | None
+"""Gives the camera of a photo that a scene is for."""
 
 _CAMERAS = 48
 
@@ -48,12 +50,14 @@ class Completion:
         return scene
 
     @torch.inference_mode()
-    def _cameras(self, scene: Scene, seeds: Sequence[int]) -> list[Camera]:
+    def _cameras(self, seeds: Sequence[int]) -> list[Camera]:
         with exact_fp32(self.device):
-            return self._generator.cameras(scene, np.array(seeds, np.uint64))
+            return self._generator.cameras(np.array(seeds, np.uint64))
 
-    def _camera(self, scene: Scene, seed: int) -> Camera:
-        return self._cameras(scene, [seed])[0] if self._generator.slips else STILL
+    def _camera(self, seed: int, measured: Measured = None) -> Camera:
+        if measured:
+            return measured()
+        return self._cameras([seed])[0] if self._generator.slips else STILL
 
     def seed_for(self, scene: Scene, seed: int) -> int:
         """`seed`, or where the camera slips, one that follows from it and whose camera suits the scene's boxes."""
@@ -61,9 +65,9 @@ class Completion:
         if not (self._generator.slips and tables and tables.spots and any(obj.box for obj in scene.objects)):
             return seed
         seeds = (Dice(seed).uniform(_CAMERAS + 1)[1:] * 2**32).astype(np.int64).tolist()
-        return int(seeds[self._planner.camera_for(Dice(seed), scene.objects, self._cameras(scene, seeds))])
+        return int(seeds[self._planner.camera_for(Dice(seed), scene.objects, self._cameras(seeds))])
 
-    def implied(self, scene: Scene, seed: int) -> list[SceneObject]:
+    def implied(self, scene: Scene, seed: int, measured: Measured = None) -> list[SceneObject]:
         """The objects of a scene, which if it has no such key come from its caption.
 
         A model of one posed label draws one object unless it is told otherwise.
@@ -74,7 +78,7 @@ class Completion:
         told = "".join(scene.captions).strip() and {"objects", "caption"} <= self._generator.inputs
         if not told or (usual and self._header.layouts is None):
             return usual
-        objects = self._planner.lay_out(Dice(seed), scene.captions, camera=self._camera(scene, seed))
+        objects = self._planner.lay_out(Dice(seed), scene.captions, camera=self._camera(seed, measured))
         if len(objects) == 1 and objects[0].label in self._spec.parts:
             objects[0].box = None  # Its pose, which heeds the caption too, gives it one.
         return objects
@@ -95,7 +99,7 @@ class Completion:
             raise WhatwhereError(f"size: give the photo's width and height in pixels, not {size}.")
         if scene.captions:
             self._check_text(scene)
-        camera = camera or (self._camera(scene, scene.seed or 0) if beside is None else STILL)
+        camera = camera or (self._camera(scene.seed or 0) if beside is None else STILL)
         if scene.captions:
             scene.objects = planner.lay_out(dice, scene.captions, beside or (), size, camera)
             return scene
@@ -113,11 +117,11 @@ class Completion:
                 caption = planner.caption(dice, objects, lambda text: True)
         return scene.model_copy(update={"objects": objects, "caption": caption})
 
-    def complete(self, given: SceneLike) -> Scene:
+    def complete(self, given: SceneLike, measured: Measured = None) -> Scene:
         scene = self.read(given)
         self._check_text(scene)
         seed = self.seed_for(scene, secrets.randbits(32)) if scene.seed is None else scene.seed
-        objects = self.implied(scene, seed)
+        objects = self.implied(scene, seed, measured)
         if objects and "objects" not in self._generator.inputs:
             raise WhatwhereError("objects: this model has no layout encoding and no object pathway. Leave them out.")
         if len(objects) > (most := self._generator.most_objects):
@@ -126,12 +130,12 @@ class Completion:
         objects = [self._complete_object(obj, f"objects[{n}]", defaults[n]) for n, obj in enumerate(objects)]
         scene, parts = scene.model_copy(update={"seed": seed, "objects": objects}), self._spec.parts
         if any(obj.box is None for obj in objects):
-            objects[:] = self._boxed(scene, seed)
+            objects[:] = self._boxed(scene, seed, measured)
         if parts:
             objects[:] = [self._posed(scene, obj) if obj.label in parts else obj for obj in objects]
         return scene
 
-    def _boxed(self, scene: Scene, seed: int) -> list[SceneObject]:
+    def _boxed(self, scene: Scene, seed: int, measured: Measured) -> list[SceneObject]:
         """A posed object takes its box from its pose, unless nothing ties it down and it might land on another."""
         parts = self._spec.parts
         alone = sum(obj.label in parts for obj in scene.objects) == 1 or self._header.layouts is None
@@ -141,7 +145,7 @@ class Completion:
         ]
         if all(obj.box for obj in objects):
             return objects
-        boxes = iter(self._planner.boxes(Dice(seed), objects, self._camera(scene, seed)))
+        boxes = iter(self._planner.boxes(Dice(seed), objects, self._camera(seed, measured)))
         return [obj if obj.box else obj.model_copy(update={"box": next(boxes)}) for obj in objects]
 
     def _check_text(self, scene: Scene) -> None:

@@ -114,7 +114,10 @@ class Layers(NamedTuple):
 
     backgrounds: Tensor
     sprites: Tensor
-    """For each object a square: its colours, premultiplied by its opacity, and then the opacity."""
+    """For each object a square: its colours, premultiplied by its opacity, and then the opacity.
+
+    A further channel before the opacity is how much of the background's `grain_of` it adds.
+    """
     frames: Tensor
     """The box that each sprite is stretched over."""
 
@@ -148,12 +151,12 @@ class Generator(nn.Module, ABC):
     def draw(self, request: Request) -> Tensor:
         """Images from -1 to 1. Each depends only on its own scene."""
 
-    def layers(self, request: Request, grounds: Tensor | None = None) -> Layers:
-        """What `draw` lays together, with `grounds` in place of its backgrounds. Only if `layered`, as is `detail`."""
+    def layers(self, request: Request) -> Layers:
+        """What `draw` lays together. Only for a generator that is `layered`, and so is `detail`."""
         raise NotImplementedError
 
-    def cameras(self, scene: Scene, seeds: Seeds) -> list[Camera]:
-        """The one that `scene` has with each of these seeds. Only if it `slips`, as is `camera_in`."""
+    def cameras(self, seeds: Seeds) -> list[Camera]:
+        """The one that a scene has with each of these seeds. Only if it `slips`, as is `camera_in`."""
         raise NotImplementedError
 
     def camera_in(self, photo: Tensor, layout: Layout) -> Camera:

@@ -11,28 +11,44 @@ from PIL import Image
 from whatwhere.models.family import Request
 from whatwhere.nn.composite import Patch, patches
 from whatwhere.nn.devices import exact_fp32
+from whatwhere.nn.grain import GRAIN_REACH, grain_of
 
 if TYPE_CHECKING:
     from whatwhere.models.model import Model
 
 Canvas = NDArray[np.float32]
 """Channels x height x width, from -1 to 1."""
+Levels = NDArray[np.uint8]
+"""The same, from 0 to 255."""
+
+_MOST_REACH = 8
 
 
 @torch.inference_mode()
-def taken_apart(
-    model: "Model", request: Request, size: tuple[int, int], ground: Canvas | None = None
-) -> list[tuple[Canvas, list[Patch]]]:
-    """For each scene, its background, and the objects as they would lie on a canvas of `size`.
-
-    For one scene, a `ground` can take the place of the model's own background.
-    """
-    with exact_fp32(device := request.layout.boxes.device):
-        grounds = None if ground is None else torch.from_numpy(ground)[None].to(device)
-        backgrounds, sprites, frames = model.generator.layers(request, grounds)
+def taken_apart(model: "Model", request: Request, photo: Levels | None = None) -> list[tuple[Canvas, list[Patch]]]:
+    """For each scene, the model's own background, and the objects as they would lie on that, or on a `photo`."""
+    with exact_fp32(request.layout.boxes.device):
+        backgrounds, sprites, frames = model.generator.layers(request)
+        size = model.size if photo is None else (photo.shape[2], photo.shape[1])
         placed = iter(patches(sprites, frames, size))
-    pairs = zip(backgrounds.cpu().numpy(), request.scenes, strict=True)
-    return [(background, [next(placed) for _ in scene.objects]) for background, scene in pairs]
+    scenes = [
+        (background, [next(placed) for _ in scene.objects])
+        for background, scene in zip(backgrounds.cpu().numpy(), request.scenes, strict=True)
+    ]
+    if sprites.shape[1] > backgrounds.shape[1] + 1:
+        reach = min(max(round(GRAIN_REACH * max(size) / max(model.size)), 1), _MOST_REACH)
+        for background, laid in scenes:
+            laid[:] = [_grained(patch, background if photo is None else photo, reach) for patch in laid]
+    return scenes
+
+
+def _grained(patch: Patch, ground: np.ndarray, reach: int) -> Patch:
+    """With its last colour spent on the grain of the ground, which is a `Canvas` or `Levels`."""
+    (height, width), top, left = patch.opacity.shape, min(patch.top, reach), min(patch.left, reach)
+    around = ground[:, patch.top - top : patch.top + height + reach, patch.left - left : patch.left + width + reach]
+    grain = grain_of(torch.from_numpy(as_canvas(around) if around.dtype == np.uint8 else around)[None], reach)
+    added = patch.colour[-1] * grain[0, :, top : top + height, left : left + width].numpy()
+    return patch._replace(colour=patch.colour[:-1] + added)
 
 
 def lay(beneath: Canvas, patch: Patch) -> None:
@@ -41,15 +57,15 @@ def lay(beneath: Canvas, patch: Patch) -> None:
     beneath += patch.colour
 
 
-def as_canvas(levels: NDArray[np.uint8]) -> Canvas:
+def as_canvas(levels: Levels) -> Canvas:
     return levels.astype(np.float32) / 127.5 - 1
 
 
-def as_levels(canvas: Canvas) -> NDArray[np.uint8]:
+def as_levels(canvas: Canvas) -> Levels:
     return (canvas * 127.5 + 128).clip(0, 255).astype(np.uint8)
 
 
-def bands_of(image: Image.Image) -> NDArray[np.uint8]:
+def bands_of(image: Image.Image) -> Levels:
     return np.stack([np.asarray(band) for band in image.split()])
 
 
@@ -59,7 +75,7 @@ def ground_of(model: "Model", photo: Image.Image) -> Canvas:
     return as_canvas(bands_of(small.convert("L" if model.header.spec.channels == 1 else "RGB")))
 
 
-def as_image(bands: NDArray[np.uint8]) -> Image.Image:
+def as_image(bands: Levels) -> Image.Image:
     return Image.merge("L" if len(bands) == 1 else "RGB", [Image.fromarray(band) for band in bands])
 
 

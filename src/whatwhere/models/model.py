@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -72,13 +73,14 @@ class Model:
         self.generator.to(self._device)
         return self
 
-    def complete(self, scene: SceneLike, place: str = "") -> Scene:
+    def complete(self, scene: SceneLike, place: str = "", photo: Photo | None = None) -> Scene:
         """A copy of `scene` with all that was left open filled in, so that it always gives the same picture.
 
-        What this model cannot honour is an error, which begins with `place` if that is given.
+        What this model cannot honour is an error, which begins with `place` if that is given. With a `photo` to
+        draw onto, the boxes that it chooses follow that photo's camera.
         """
         with _explained(place):
-            return self._completion.complete(scene)
+            return self._completion.complete(scene, partial(self.camera_in, photo.image) if photo else None)
 
     def read(self, scene: SceneLike) -> Scene:
         """`scene` as a checked `Scene`."""
@@ -110,9 +112,10 @@ class Model:
             there = None if beside is None else self.read({"objects": list(beside)}).objects
             return self._completion.invent(Scene(seed=seed, caption=caption), balance, there, size, camera)
 
-    def seed_for(self, scene: Scene, seed: int) -> int:
+    def seed_for(self, scene: SceneLike, seed: int) -> int:
         """A seed for `scene` that follows from `seed`. Where the model's camera slips, it suits the scene's boxes."""
-        return self._completion.seed_for(scene, seed)
+        with _explained():
+            return self._completion.seed_for(self.read(scene), seed)
 
     @torch.inference_mode()
     def camera_in(self, photo: Image.Image, objects: Sequence[SceneObject] = ()) -> Camera:

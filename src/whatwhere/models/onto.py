@@ -13,12 +13,12 @@ from PIL import Image
 from whatwhere.errors import WhatwhereError
 from whatwhere.models.layering import (
     Canvas,
+    Levels,
     as_canvas,
     as_image,
     as_levels,
     bands_of,
     flattened,
-    ground_of,
     lay,
     taken_apart,
 )
@@ -104,7 +104,7 @@ def _light(model: "Model", photo: Photo) -> tuple[int, NDArray[np.float32]]:
     """The scene seed whose background is most like the photo, and the gain on each colour that makes up the rest."""
     if model not in _thumbnails:
         requests = (model.request([Scene(seed=seed)]) for seed in range(_LIGHTS))
-        backgrounds = (flattened(*taken_apart(model, request, model.size)[0]) for request in requests)
+        backgrounds = (flattened(*taken_apart(model, request)[0]) for request in requests)
         _thumbnails[model] = np.stack([_thumbnail(background) for background in backgrounds])
     ours, theirs = _thumbnails[model], _thumbnail(photo.image)
     seed = int(np.abs(ours - theirs).mean((1, 2)).argmin())
@@ -114,15 +114,12 @@ def _light(model: "Model", photo: Photo) -> tuple[int, NDArray[np.float32]]:
     return seed, gain.clip(1 / _MOST_GAIN, _MOST_GAIN) if alike else np.ones_like(gain)
 
 
-def patches_for(model: "Model", scene: Scene, photo: Photo) -> list[Patch]:
+def patches_for(model: "Model", scene: Scene, photo: Photo, bands: Levels) -> list[Patch]:
     """The objects of a completed scene at the photo's resolution, in its light and with its grain."""
     seed, gain = _light(model, photo)
-    request = model.request([scene])._replace(scene_seeds=np.array([seed], np.uint64))
-    channels = model.header.spec.channels
-    ground = (ground_of(model, photo.image) + 1) / gain[:channels, None, None] - 1
-    ((_, placed),) = taken_apart(model, request, photo.image.size, ground)
-    grey = channels == 1 and photo.image.mode == "L"
-    gain = gain[: 1 if grey else 3, None, None]
+    request = model.request([scene], "global")._replace(scene_seeds=np.array([seed], np.uint64))
+    ((_, placed),) = taken_apart(model, request, bands)
+    gain = gain[: len(bands), None, None]
     fitted = []
     for patch, own in zip(placed, request.object_seeds, strict=True):
         noise = seeded_noise(np.array([own ^ _GRAIN_STREAM]), patch.opacity.size)[1].reshape(patch.opacity.shape)
@@ -131,12 +128,12 @@ def patches_for(model: "Model", scene: Scene, photo: Photo) -> list[Patch]:
     return fitted
 
 
-def bands_for(model: "Model", photo: Photo) -> NDArray[np.uint8]:
+def bands_for(model: "Model", photo: Photo) -> Levels:
     """The photo as channels x height x width. It is grey only if the model is grey too."""
     return bands_of(photo.image if model.header.spec.channels == 1 else photo.image.convert("RGB"))
 
 
-def laid_on(bands: NDArray[np.uint8], laid: Sequence[Patch]) -> Image.Image:
+def laid_on(bands: Levels, laid: Sequence[Patch]) -> Image.Image:
     """The picture of these patches on a photo's bands, which are used up. No other pixel changes."""
     for patch in laid:
         lay(window := as_canvas(bands[:, *patch.window]), patch)
@@ -149,8 +146,9 @@ def draw_onto(model: "Model", scene: "SceneLike", photo: Photo | Image.Image | s
 
     An object that would have to be enlarged until it is blurrier than the photo is an error.
     """
-    photo, completed = Photo.open(photo), model.complete(scene)
+    photo = Photo.open(photo)
+    completed, bands = model.complete(scene, photo=photo), bands_for(model, photo)
     refuse_blur(model, completed, photo)
-    image = laid_on(bands_for(model, photo), patches_for(model, completed, photo))
+    image = laid_on(bands, patches_for(model, completed, photo, bands))
     image.info["scene"] = completed.to_json()
     return image

@@ -88,7 +88,8 @@ class Additions:
             photo = Photo(
                 load_image(sample.path, sample.grey, size, sample.crop).resize(size, Image.Resampling.LANCZOS)
             )
-        bands, patches = onto.bands_for(model, photo), onto.patches_for(model, scene, photo)
+        bands = onto.bands_for(model, photo)
+        patches = onto.patches_for(model, scene, photo, bands)
         clear = [patch if stands_out(patch, as_canvas(bands[:, *patch.window])) else None for patch in patches]
         places, objects = seen_by_opacity(scene.objects, clear, size, sample.scene.objects)
         if not places:

@@ -13,11 +13,12 @@ SLIP = 8
 """How many numbers describe a slip. They are those of a plane that is seen from a slightly different place."""
 BORDER = 16
 """Pixels of background that are learned beyond each side of the usual view."""
+MOST_SLIP = 4
+"""A photo that seems to have slipped further shows some other place."""
 _UNIT = 0.04  # Of half the picture. It gives slips about the spread of the rest of a scene's code.
 _SIDES, _ROUNDS = (16, 32, 80), 3
 _DAMPING, _STIFFNESS = 1e-5, 2e-6
 _OUTLIER = 0.15
-_MOST = 4  # A photo that seems to have slipped further shows some other place.
 
 
 def _motions_at(x: Tensor, y: Tensor) -> Tensor:
@@ -30,7 +31,7 @@ def _motions_at(x: Tensor, y: Tensor) -> Tensor:
 
 class Slipped(Camera):
     def __init__(self, slip: Tensor) -> None:
-        self._slip = slip.cpu().double().clamp(-_MOST, _MOST)
+        self._slip = slip.cpu().double()
 
     def shifts(self, points: Floats) -> Floats:
         return (_motions_at(*torch.from_numpy(2 * points - 1)) @ self._slip / 2).movedim(-1, 0).numpy()

@@ -5,7 +5,7 @@ import statistics
 from typing import Self
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from whatwhere.data.batches import Feed, turns_of
 from whatwhere.data.dataset import Dataset
@@ -60,9 +60,9 @@ class CompactConfig(Config):
     clutter: bool | None = None
     """Give backgrounds unlabelled things, shading and grain."""
     things: bool | None = None
-    """Take what stands out of a cluttered background for unlabelled things, and not for shading."""
+    """With `clutter`, take what stands out of a background for unlabelled things, and not for shading."""
     unlabelled: float = Field(default=0.35, ge=0, le=1)
-    """The share of cluttered backgrounds that show unlabelled things. All have shading and grain."""
+    """With `things`, the share of backgrounds that show them. All have shading and grain."""
     slip: bool | None = None
     """Measure how a fixed camera has moved in each photo, so that all teach one background."""
     local: bool | None = None
@@ -113,6 +113,12 @@ class CompactConfig(Config):
         if frame not in (None, 32, 48, 64, 96, 128):
             raise ValueError("use 32, 48, 64, 96 or 128.")
         return frame
+
+    @model_validator(mode="after")
+    def _still_camera(self) -> Self:
+        if self.slip and (self.flip or self.zoom > 1):
+            raise ValueError("slip: a fixed camera's photos cannot be flipped or zoomed. Leave one of them out.")
+        return self
 
     def _spec(self, data: Dataset) -> DataSpec:
         spec = DataSpec.of(data, self.size)

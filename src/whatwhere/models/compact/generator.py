@@ -7,7 +7,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from whatwhere.data.keypoints import VISIBLE
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import UnreadText
 from whatwhere.models.compact.background import Background
-from whatwhere.models.compact.camera import Slipped, measure_slips
+from whatwhere.models.compact.camera import MOST_SLIP, SLIP, Slipped, measure_slips
 from whatwhere.models.compact.figures import FigureDecoder
 from whatwhere.models.compact.hints import Hints
 from whatwhere.models.compact.losses import bare_map
@@ -28,10 +28,10 @@ from whatwhere.models.compact.poses import PosePrior
 from whatwhere.models.compact.prior import CodePrior, Hint, most_components
 from whatwhere.models.compact.skeleton import Figure
 from whatwhere.models.compact.sprites import SpriteDecoder, Sprites
-from whatwhere.models.compact.texture import regrained
 from whatwhere.models.family import Generator, Layers, Pose, Request
-from whatwhere.models.layouts.camera import Camera
+from whatwhere.models.layouts.camera import STILL, Camera
 from whatwhere.nn.composite import composite
+from whatwhere.nn.grain import grain_of
 from whatwhere.nn.noise import Seeds, seeded_noise
 from whatwhere.nn.warp import grow, quick_crop
 from whatwhere.scene import Scene, SceneObject
@@ -49,13 +49,6 @@ _SPRITE_VALUES = 2**24  # When drawing, objects go in chunks of about this many 
 _SCENE_DOUBT, _MOST_DOUBT = 5, 3  # A scene's code gets so many times the noise of a box.
 _WAY = 0.95  # Clutter is cleared this far from a box's centre, where 1 is its side. Further would leave a halo.
 _GRAIN_STREAM = np.uint64(0x9FB21C651E98DF25)
-
-
-class _Grounds(NamedTuple):
-    """What objects are drawn on."""
-
-    codes: Tensor
-    images: Tensor
 
 
 class LabelVectors(nn.Module):
@@ -107,6 +100,7 @@ class CompactGenerator(Generator):
         self._groups = {label: group for group, label in enumerate(spec.parts)}
         self.has_posed, self.has_boxed = bool(spec.parts), len(spec.parts) < labels
         self.register_buffer("posed", torch.tensor([self._groups.get(n, -1) for n in spec.labels]), persistent=False)
+        self._regrains = self.has_boxed and bool(config.local)
         if self.has_boxed:
             inputs = LABEL_SIZE + config.object_code + GEOMETRY + scene_code
             self.object = SpriteDecoder(config, inputs, labels, spec.channels, self.radius, self.fade)
@@ -142,6 +136,8 @@ class CompactGenerator(Generator):
         return torch.cat([2 * size, 2 * shape, 2 * corner + extent - 1, (1.5 - gaps).clamp(0, 1)], dim=1)
 
     def _draw_backgrounds(self, scene_codes: Tensor, request: Request) -> Tensor:
+        if request.off == "global":
+            return scene_codes.new_zeros(len(scene_codes), self.channels, *self.spec.size[::-1])
         images = self.background.plain(scene_codes)
         if not self.background.cluttered:
             return images
@@ -209,52 +205,58 @@ class CompactGenerator(Generator):
         described = self.described(labels, conditions, self.object_prior(labels, conditions, seeds, hints))
         return self.object.sampled(described, seeds)
 
-    def _draw_boxed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], grounds: _Grounds) -> Tensor:
+    def _with_grain(self, sprites: Tensor, gains: Tensor | None = None) -> Tensor:
+        """As `Layers` has them."""
+        if not self._regrains:
+            return sprites
+        colour, opacity = sprites.tensor_split([-1], dim=1)
+        return torch.cat([colour, 0 * opacity if gains is None else gains.expm1() * (1 - opacity), opacity], dim=1)
+
+    def _draw_boxed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Tensor:
         # A box unlike any seen with its label is drawn as the nearest that was, and stretched to fit.
         geometry = self.geometry(layout.boxes).clamp(*self.geometry_range.index_select(0, layout.labels).unbind(1))
-        conditions = torch.cat([geometry, grounds.codes.index_select(0, layout.index)], dim=1)
+        conditions = torch.cat([geometry, scenes.index_select(0, layout.index)], dim=1)
         sprites = self.sampled(layout.labels, conditions, seeds, self._read("object", captions, layout.labels))
-        whole = self.object.focused(sprites.premultiplied(), layout.labels, seeds)
-        if sprites.grain is None:
-            return whole
-        return regrained(whole, sprites.grain, self.crops(F.pad(grounds.images, (0, 0, 0, 0, 0, 1), value=1), layout))
+        return self._with_grain(self.object.focused(sprites.premultiplied(), layout.labels, seeds), sprites.grain)
 
-    def _draw_posed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], grounds: _Grounds) -> Tensor:
+    def _draw_posed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Tensor:
         groups, side, figure = self.posed[layout.labels], self.figure.side, self.figures(layout)
         codes = self.figure_prior(groups, layout.boxes[:, :0], seeds, self._read("figure", captions, groups))
         codes = self.figure.to_opponents(codes, back=True)
         grain = torch.from_numpy(seeded_noise(seeds ^ _GRAIN_STREAM, side**2)[1]).to(codes).view(-1, side, side, 1)
         colour, opacity, _ = self.figure(figure, self.figure.marks(figure), self.label(layout.labels), codes, grain)
-        return Sprites(colour, opacity * self.fade).premultiplied()
+        return self._with_grain(Sprites(colour, opacity * self.fade).premultiplied())
 
-    def _draw_objects(
-        self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], grounds: _Grounds
-    ) -> Tensor:
+    def _draw_objects(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Tensor:
         if not (self.has_boxed and self.has_posed):
-            return (self._draw_posed if self.has_posed else self._draw_boxed)(layout, seeds, captions, grounds)
-        sprites = grounds.codes.new_empty(len(seeds), self.channels + 1, self.frame, self.frame)
+            return (self._draw_posed if self.has_posed else self._draw_boxed)(layout, seeds, captions, scenes)
+        sprites = scenes.new_empty(len(seeds), self.channels + self._regrains + 1, self.frame, self.frame)
         posed = (self.posed[layout.labels] >= 0).cpu()
         for kind, draw in ((posed, self._draw_posed), (~posed, self._draw_boxed)):
             if kind.any():
                 texts = list(itertools.compress(captions, kind.tolist()))
-                sprites[kind] = draw(layout.take(kind), seeds[kind.numpy()], texts, grounds)
+                sprites[kind] = draw(layout.take(kind), seeds[kind.numpy()], texts, scenes)
         return sprites
 
-    def _scene_codes(self, seeds: Seeds, scenes: Sequence[Scene]) -> Tensor:
+    def _scene_codes(self, seeds: Seeds, scenes: Sequence[Scene] = ()) -> Tensor:
+        """A caption never moves the camera, since a layout may be made before its caption."""
         group = self.posed.new_zeros(len(seeds))
-        hints = self._read("scene", [scene.captions for scene in scenes], group)
+        hints = self._read("scene", [scene.captions for scene in scenes], group) if scenes else []
         codes: Tensor = self.scene_prior(group, self.canvas.new_zeros(len(seeds), 0), seeds, hints)
+        if self.slips and any(hints):
+            codes[:, -SLIP:] = self._scene_codes(seeds)[:, -SLIP:]
         return codes
 
-    def cameras(self, scene: Scene, seeds: Seeds) -> list[Camera]:
-        return list(map(Slipped, self.background.split(self._scene_codes(seeds, [scene] * len(seeds)))[2]))
+    def cameras(self, seeds: Seeds) -> list[Camera]:
+        return list(map(Slipped, self._scene_codes(seeds)[:, -SLIP:]))
 
     def camera_in(self, photo: Tensor, layout: Layout) -> Camera:
         setting, tint, slip = self.background.split(self.scene_prior.mean(0)[None])
         usual = self.background.plain(torch.cat([setting, tint, 0 * slip], dim=1))[0].mean(0, keepdim=True)
-        return Slipped(measure_slips(usual, photo, bare_map(layout, self.margin, photo.shape[2:]))[0])
+        (slip,) = measure_slips(usual, photo, bare_map(layout, self.margin, photo.shape[2:]))
+        return Slipped(slip) if slip.abs().max() < MOST_SLIP else STILL
 
-    def _chunks(self, request: Request, grounds: _Grounds) -> Iterator[tuple[Tensor, Layout]]:
+    def _chunks(self, request: Request, scene_codes: Tensor) -> Iterator[tuple[Tensor, Layout]]:
         scenes, layout, seeds = request.scenes, request.layout, request.object_seeds
         captions = [obj.captions or scene.captions for scene in scenes for obj in scene.objects]
         for label in {obj.label for scene in scenes for obj in scene.objects if obj.captions}:
@@ -267,25 +269,23 @@ class CompactGenerator(Generator):
         for start in range(0, len(seeds), chunk):
             part = slice(start, start + chunk)
             some = layout.take(part) if len(seeds) > chunk else layout
-            yield self._draw_objects(some, seeds[part], captions[part], grounds), some
+            yield self._draw_objects(some, seeds[part], captions[part], scene_codes), some
 
     def draw(self, request: Request) -> Tensor:
         codes = self._scene_codes(request.scene_seeds, request.scenes)
         images = self._draw_backgrounds(codes, request)
         if request.off == "object":
             return images
-        if request.off == "global":
-            images = torch.zeros_like(images)
-        for sprites, layout in self._chunks(request, _Grounds(codes, images)):
-            images = self.lay(images, sprites, layout)
-        return images
+        canvas = F.pad(images, (0, 0, 0, 0, 0, 1)) if self._regrains else images
+        for sprites, layout in self._chunks(request, codes):
+            canvas = self.lay(canvas, sprites, layout)
+        return canvas[:, :-1].addcmul(canvas[:, -1:], grain_of(images)) if self._regrains else canvas
 
-    def layers(self, request: Request, grounds: Tensor | None = None) -> Layers:
+    def layers(self, request: Request) -> Layers:
         codes = self._scene_codes(request.scene_seeds, request.scenes)
-        images = self._draw_backgrounds(codes, request) if grounds is None else grounds
-        none = codes.new_empty(0, self.channels + 1, self.frame, self.frame)
-        sprites = [sprites for sprites, _ in self._chunks(request, _Grounds(codes, images))]
-        return Layers(images, torch.cat([none, *sprites]), self.frames(request.layout))
+        none = codes.new_empty(0, self.channels + self._regrains + 1, self.frame, self.frame)
+        sprites = [sprites for sprites, _ in self._chunks(request, codes)]
+        return Layers(self._draw_backgrounds(codes, request), torch.cat([none, *sprites]), self.frames(request.layout))
 
     def detail(self, label: int) -> tuple[float, float]:
         """No more than the box has in the frame, nor than such objects had in training."""
