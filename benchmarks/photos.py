@@ -1,15 +1,15 @@
 """Held-out photos above what a model draws for their layouts: `python -m benchmarks.photos MODEL DATA -o SHEET`.
 
-The photos are evenly spaced through the split, and the seeds count up from 0, so nothing is picked over.
+The photos are evenly spaced through the split, and drawn as `evaluate` draws them, so nothing is picked over.
 """
 
 import argparse
 
-from PIL import Image
+from PIL import ImageOps
 
 import whatwhere
-from whatwhere import Scene
 from whatwhere.data.holdout import select, with_splits
+from whatwhere.evaluation.twins import Easel
 from whatwhere.pictures import sheet
 
 COLUMNS, PAIRS_OF_ROWS = 4, 2
@@ -25,8 +25,8 @@ def main() -> None:
     model, data = whatwhere.load(args.model), select(with_splits(whatwhere.read_dataset(args.data)), args.split)
     count = COLUMNS * PAIRS_OF_ROWS
     samples = [data[n * len(data) // count] for n in range(count)]
-    real = [sample.image.resize(model.size, Image.Resampling.LANCZOS) for sample in samples]
-    drawn = [model.draw(Scene(objects=sample.scene.objects, seed=seed)) for seed, sample in enumerate(samples)]
+    twins = Easel(model).twins(samples, 0)
+    real, drawn = ([ImageOps.pad(getattr(twin, kind), model.size) for twin in twins] for kind in ("real", "drawn"))
     rows = [images[start : start + COLUMNS] for start in range(0, count, COLUMNS) for images in (real, drawn)]
     sheet(rows).save(args.out)
 

@@ -212,6 +212,21 @@ def test_objects_that_differ_only_in_stance_are_drawn_whole_and_in_their_boxes(t
     assert np.ptp(ink[:, 24].argmax(1)) >= 3
 
 
+def test_a_label_of_a_few_objects_in_several_colours_keeps_them_all(tmp_path):
+    colours, items = np.array([(255, 0, 0), (0, 0, 255), (0, 160, 0)]), []
+    for number in range(18):
+        image = Image.new("RGB", (64, 64), "gray")
+        image.paste(tuple(colours[number % 3].tolist()), (x := 4 + 8 * (number // 3), 24, x + 16, 40))
+        items.append((image, Scene(objects=[{"label": "tile", "box": [x / 64, 0.375, 0.25, 0.25]}])))
+    whatwhere.write_coco(items, tmp_path / "data", ["tile"])
+    model = whatwhere.train(
+        tmp_path / "data", tmp_path / "run", steps=250, batch_size=8, settings={"width": 0.5}, quiet=True
+    )
+    middles = np.array(list(model.draw_many({"seed": n, "objects": items[0][1].objects} for n in range(32))))[:, 32, 12]
+    misses = abs(middles[:, None] - colours).max(2)
+    assert max(np.quantile(misses.min(1), 0.8), misses.min(0).max()) < 60
+
+
 @pytest.mark.parametrize("shape", [(16, 40), (40, 16), (12, 300)])
 def test_muon_evens_out_a_gradient(shape):
     matrix = noise(*shape) * torch.logspace(0, -0.7, shape[1])

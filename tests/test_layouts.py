@@ -135,8 +135,8 @@ def test_balance_evens_out_the_labels(pieces, balance, share):
 def test_a_seed_gives_the_same_layout_everywhere():
     scene = whatwhere.load("digits").invent(7)
     assert [(obj.label, obj.box) for obj in scene.objects] == [
-        ("0", (0.4132, 0.0282, 0.314, 0.2973)),
-        ("3", (0.1484, 0.6629, 0.2083, 0.314)),
+        ("0", (0.4118, 0.0315, 0.314, 0.2972)),
+        ("3", (0.149, 0.6601, 0.2084, 0.3141)),
         ("3", (0.5538, 0.6843, 0.3014, 0.3157)),
     ]
 

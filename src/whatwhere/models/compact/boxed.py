@@ -27,6 +27,7 @@ _FLOWING = 64  # So many of their maps, some more than once, teach the flow.
 _JUDGED = 32  # The most objects in a step that the discriminator sees.
 _STRAYS = 24  # How many of those are drawn again from odd codes.
 _STRAY_NOISE = 1.3
+_FREE_NATS = 3  # These cost nothing until the discriminator joins, or codes would fall silent before they are heard.
 _CROWDED = 0.4  # Where boxes overlap, this counts as clutter, in units of the contrast.
 _SHADE_COST, _STANCE_COST, _GRAIN_WEIGHT = 0.05, 0.01, 0.1
 
@@ -197,9 +198,11 @@ class BoxTeacher(nn.Module):
         on_fake, on_strays = self.discriminator(tone(fake), torch.cat([labels, labels[: len(odd)]])).split(count)
         wanted, weight = on_real.features.detach(), tone.contrast * (config.adversarial or 0)
         gap = ((on_fake.features - wanted).abs().mean(1) * paired).sum() / paired.sum().clamp(min=1)
+        told = information(rebuilt.encoded.codes[:, : config.object_code], config.object_noise or 0)
         losses = {
             "adversarial": -weight * on_fake.real.mean(),
             "features": tone.contrast * (config.matching or 0) * gap / wanted.abs().mean(),
+            "information": tone.contrast * (config.code_cost or 0) * told.clamp(max=_FREE_NATS),
         }
         if len(odd):
             losses["labels"] = 2 * weight * F.cross_entropy(on_strays.label_logits, labels[:_STRAYS])
@@ -249,6 +252,6 @@ class BoxTeacher(nn.Module):
 
     def _code_losses(self, tone: Tone, codes: Tensor) -> Losses:
         looks, stances = codes.tensor_split([self.config.object_code], dim=1)
-        told = information(looks, self.config.object_noise or 0)
-        losses = {"object_codes": overflow(looks) + (self.config.code_cost or 0) * tone.contrast * told}
+        excess = (information(looks, self.config.object_noise or 0) - _FREE_NATS).relu()
+        losses = {"object_codes": overflow(looks) + tone.contrast * (self.config.code_cost or 0) * excess}
         return losses | ({"stances": _STANCE_COST * tone.contrast * stances.square().mean()} if stances.numel() else {})

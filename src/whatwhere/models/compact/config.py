@@ -29,7 +29,7 @@ _AMOUNTS = (200, 2_000, 100_000)
 _BY_AMOUNT = {
     "object_noise": (0.5, 0.4, 0.6),
     "box_noise": (1.0, 0.3, 0.0),
-    "code_cost": (0.01, 0.003, 0.0),
+    "code_cost": (0.02, 0.004, 0.0),
     "ripple_cost": (0.6, 0.2, 0.0),
     "outline_cost": (0.3, 0.1, 0.0),
     "variety": (0.8, 1.0, 1.25),
