@@ -87,12 +87,12 @@ def test_a_blank_photo_counts_as_sharp_and_clean(size):
 
 
 def test_past_the_limit_both_remedies_work_and_a_soft_photo_allows_more(chess):
-    with pytest.raises(WhatwhereError, match=r"objects\[0\].box: .* 120 px long .* past 53 px") as refusal:
+    with pytest.raises(WhatwhereError, match=r"objects\[0\].box: .* 120 px long .* past 61 px") as refusal:
         draw_onto(chess, {"objects": [KING]}, tiles((1200, 800)))
     across, down, width, height = re.search(r"most (.*),(.*), or .* (\d+)x(\d+)", str(refusal.value)).groups()
     smaller = KING | {"box": [0.45, 0.4, float(across), float(down)]}
     assert draw_onto(chess, {"objects": [smaller]}, tiles((1200, 800))).size == (1200, 800)
-    assert draw_onto(chess, {"objects": [KING]}, tiles((int(width), int(height)))).size == (533, 355)
+    assert draw_onto(chess, {"objects": [KING]}, tiles((int(width), int(height)))).size == (616, 410)
     assert draw_onto(chess, {"objects": [KING]}, tiles((1200, 800), blur=3)).size == (1200, 800)
 
 
@@ -159,7 +159,7 @@ def test_a_large_photo_is_scaled_down_just_as_far_as_needed(tmp_path, chess):
 def test_an_object_too_large_for_any_scale_shrinks(monkeypatch, tmp_path, chess):
     monkeypatch.setattr(chess, "invent", lambda seed, **_: Scene(seed=seed, objects=[KING | {"box": [0, 0, 0.3, 0.9]}]))
     image, scene = next(synthesize(chess, 1, onto=annotated(tmp_path, (512, 342))))
-    assert (image.size, scene.objects[1].box[3] * 171) == ((256, 171), pytest.approx(52.5, abs=1))
+    assert (image.size, scene.objects[1].box[3] * 171) == ((256, 171), pytest.approx(72.5, abs=1))
 
 
 def test_a_real_object_is_never_buried(monkeypatch, tmp_path, chess):
