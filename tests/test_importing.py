@@ -64,7 +64,7 @@ def test_an_imported_model_draws_what_the_checkpoint_does(preset, tmp_path):
 
     slots = zip(inputs.one_hots[0], inputs.boxes[0].tolist(), strict=True)
     scene = Scene(seed=5, objects=[{"label": label_of(preset, hot), "box": box} for hot, box in slots if box[2] > 0])
-    noise = torch.from_numpy(seeded_noise(np.array([5], np.uint64), model.generator.stages.noise_size)[1])
+    noise = seeded_noise(np.array([5], np.uint64), model.generator.stages.noise_size)[1]
     inputs = inputs._replace(z=noise[:, :100], stage1_noise=noise[:, 100:228], noise=noise[:, -system.sizes.code :])
     if preset == "op-attngan":
         scene.caption = "A red bus."

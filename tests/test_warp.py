@@ -96,12 +96,12 @@ def test_composite_equals_over_on_whole_canvases(seed, count):
 def test_noise_is_splitmix64():
     # The generator's first output for the seed 1234567, which has the top 23 bits of the uniform number.
     uniform, _ = seeded_noise(np.array([1234567], np.uint64), 1)
-    assert uniform[0] == ((6457827717110365317 >> 41) + 0.5) / 2**23
+    assert uniform[0].item() == ((6457827717110365317 >> 41) + 0.5) / 2**23
 
 
 def test_noise_is_standard_normal_and_independent_between_neighbouring_seeds():
     uniform, normal = seeded_noise(np.arange(20_000, dtype=np.uint64), 4)
-    assert uniform.mean() == pytest.approx(0.5, abs=0.01)
+    assert uniform.mean().item() == pytest.approx(0.5, abs=0.01)
     np.testing.assert_allclose(np.cov(np.hstack([normal[1:], normal[:-1]]).T), np.eye(8), atol=0.04)
 
 

@@ -107,6 +107,8 @@ class Request(NamedTuple):
     object_seeds: Seeds
     off: Pathway | None = None
     """The pathway to leave out."""
+    text: dict[str, Tensor] | None = None
+    """What `Generator.encoded` makes of the scenes' text, if that is known already."""
 
 
 class Layers(NamedTuple):
@@ -149,7 +151,18 @@ class Generator(nn.Module, ABC):
 
     @abstractmethod
     def draw(self, request: Request) -> Tensor:
-        """Images from -1 to 1. Each depends only on its own scene."""
+        """Images from -1 to 1. Each depends only on its own scene.
+
+        It is also traced for export, so it takes text only from `text_of`, and the number of objects only from a
+        tensor's `shape`, since `len` would fix it.
+        """
+
+    def encoded(self, request: Request) -> dict[str, Tensor]:
+        """The scenes' text as tensors. `object_text` has a row for each object, and the others one for each scene."""
+        return {}
+
+    def text_of(self, request: Request) -> dict[str, Tensor]:
+        return self.encoded(request) if request.text is None else request.text
 
     def layers(self, request: Request) -> Layers:
         """What `draw` lays together. Only for a generator that is `layered`, and so is `detail`."""

@@ -67,8 +67,8 @@ class Header(BaseModel):
     """The layout model. Imported checkpoints have none, and nor has a model that takes no objects."""
 
 
-def read_model(model: str | Path) -> tuple[Header, dict[str, Tensor]]:
-    """The contents of a bundled model, a model file, or the model in a run folder."""
+def model_path(model: str | Path) -> Path:
+    """The file of a bundled model, a model file, or the model in a run folder."""
     path = Path(model).expanduser()
     if path.is_dir():
         path /= MODEL_FILE
@@ -83,7 +83,11 @@ def read_model(model: str | Path) -> tuple[Header, dict[str, Tensor]]:
         raise WhatwhereError(
             f"There is no model at {path}. Give a model file, a run folder, or a bundled model: {', '.join(BUNDLED)}."
         )
-    return read_tensors(path, "model", Header, REMEDY)
+    return path
+
+
+def read_model(model: str | Path) -> tuple[Header, dict[str, Tensor]]:
+    return read_tensors(model_path(model), "model", Header, REMEDY)
 
 
 def part_of(weights: dict[str, Tensor], name: str) -> dict[str, Tensor]:

@@ -36,7 +36,7 @@ ENLARGEMENT = 2.0
 _LIGHTS = 32  # So many of the model's own backgrounds are compared with the photo.
 _THUMBNAIL = (24, 24)
 _MOST_GAIN = 1.15  # Colour may be what a label means, so the light changes it only a little.
-_GRAIN_STREAM = np.uint64(0xA0761D6478BD642F)
+_GRAIN_STREAM = 0xA0761D6478BD642F
 
 _thumbnails: "WeakKeyDictionary[Model, Canvas]" = WeakKeyDictionary()
 
@@ -121,8 +121,8 @@ def patches_for(model: "Model", scene: Scene, photo: Photo, bands: Levels) -> li
     ((_, placed),) = taken_apart(model, request, bands)
     gain = gain[: len(bands), None, None]
     fitted = []
-    for patch, own in zip(placed, request.object_seeds, strict=True):
-        noise = seeded_noise(np.array([own ^ _GRAIN_STREAM]), patch.opacity.size)[1].reshape(patch.opacity.shape)
+    for patch, own in zip(placed, request.object_seeds[:, None], strict=True):
+        noise = seeded_noise(own, patch.opacity.size, _GRAIN_STREAM)[1].numpy().reshape(patch.opacity.shape)
         colour = gain * patch.colour + (gain - 1 + noise * photo.grain / 127.5) * patch.opacity
         fitted.append(patch._replace(colour=colour))
     return fitted

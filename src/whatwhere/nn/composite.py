@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
 
 from whatwhere.nn.warp import paste_weights, resample
 
@@ -117,12 +118,27 @@ def over(sprites: Tensor, behind: Tensor) -> Tensor:
     return sprites[:, :-1].addcmul(1 - sprites[:, -1:], behind)
 
 
+def _all_at_once(canvas: Tensor, sprites: Tensor, boxes: Tensor) -> Tensor:
+    """For an exported graph, which has one canvas and no loop. Each sprite takes the memory of a whole picture."""
+    weights = []
+    for axis, side in enumerate(canvas.shape[:1:-1]):
+        pixels, start, length = torch.arange(side).to(boxes), side * boxes[:, axis], side * boxes[:, axis + 2]
+        touched = (pixels + 1 > start[:, None]) & (pixels < (start + length)[:, None])
+        weights.append(paste_weights(pixels, start, length, sprites.shape[2], 1, antialias=True) * touched[:, :, None])
+    colour, opacity = resample(sprites, *weights[::-1]).split([canvas.shape[1], 1], dim=1)
+    # The share of the canvas, and then of each sprite, that shows through all that is in front of it.
+    shares = F.pad((1 - opacity).clamp(min=1e-9).log(), (0, 0, 0, 0, 0, 0, 0, 1)).flip(0).cumsum(0).flip(0).exp()
+    return (torch.cat([canvas, colour]) * shares).sum(0, keepdim=True)
+
+
 def composite(canvas: Tensor, sprites: Tensor, boxes: Tensor, index: Tensor) -> Tensor:
     """Stretch each sprite over its box and lay it on image `index` of `canvas`; later sprites are in front.
 
     A sprite is square, and has the canvas's channels, premultiplied by opacity, and then the opacity. No pixel
     changes that its box does not touch.
     """
+    if torch.compiler.is_exporting():
+        return _all_at_once(canvas, sprites, boxes)
     if not len(sprites):
         return canvas
     placements, stacks = _stretched(sprites, boxes, index, canvas.shape[3], canvas.shape[2])

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 import torch
+from torch import Tensor
 
 from whatwhere.errors import WhatwhereError
 from whatwhere.scene import suggest
@@ -16,6 +17,11 @@ def choose_device(name: str = "auto") -> torch.device:
     if name not in ("auto", *usable):
         raise WhatwhereError(f"There is no device {name!r} here. {suggest(name, ['auto', *usable])}")
     return torch.device(usable[0] if name == "auto" else name)
+
+
+def on_cpu(tensor: Tensor) -> bool:
+    """Whether the forms that suit PyTorch's CPU libraries apply. An exported graph takes the plain ones."""
+    return tensor.is_cpu and not torch.compiler.is_exporting()
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
+from whatwhere.nn.devices import on_cpu
 from whatwhere.nn.winograd import convolve_3x3, convolve_to_4x4
 
 
@@ -24,7 +25,7 @@ def mix(rows: Tensor, weight: Tensor) -> Tensor:
     On CPUs, fp32 convolutions go to a library that is up to twice as fast as the one for matrix products. It
     rearranges the kernel at every call, so the smaller of the two matrices takes that role.
     """
-    if not rows.is_cpu or _in_bf16():
+    if not on_cpu(rows) or _in_bf16():
         return F.linear(rows, weight)
     if rows.shape[:3].numel() < len(weight) / 4:
         swapped = F.conv2d(weight[None, :, None].permute(0, 3, 1, 2), rows.flatten(0, 2)[:, :, None, None])
@@ -88,13 +89,13 @@ class Conv(Layer):
         """On a CPU, small maps are faster as matrix products: up to 5 times, where the weights outweigh them."""
         outputs, inputs, kernel, _ = self.shape
         size = tuple((side + 2 - kernel) // self.stride + 1 for side in x.shape[2:])
-        places = len(x) * size[0] * size[1]
-        if x.is_cpu and (places <= outputs if _in_bf16() else 8 * places < outputs):
+        places = x.shape[0] * size[0] * size[1]
+        if on_cpu(x) and (places <= outputs if _in_bf16() else 8 * places < outputs):
             return self._by_windows(x)
-        if x.is_cpu and _in_bf16() and kernel - self.stride == 2 and x.shape[2:] == (4 * self.stride,) * 2:
+        if on_cpu(x) and _in_bf16() and kernel - self.stride == 2 and x.shape[2:] == (4 * self.stride,) * 2:
             return convolve_to_4x4(x, self.kernel, self.stride)
         if (
-            x.is_cpu
+            on_cpu(x)
             and (kernel, self.stride, size[0] % 2) == (3, 1, 0)
             and min(inputs, outputs) >= 96
             and places >= 1024
@@ -117,7 +118,7 @@ class OutputConv(Conv):
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        if not x.is_cpu or self.shape[1] < 24 * self.shape[0]:
+        if not on_cpu(x) or self.shape[1] < 24 * self.shape[0]:
             return super().forward(x).to(self.weight.dtype)
         taps = mix(x.permute(0, 2, 3, 1), self.kernel.flip(2, 3).permute(0, 2, 3, 1).flatten(0, 2))
         return F.fold(taps.flatten(1, 2).mT.to(self.weight.dtype), x.shape[2:], 3, padding=1)
@@ -225,7 +226,7 @@ class UpConv(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         # With fewer inputs than this, moving nine taps through memory costs more than it saves.
-        if x.is_cpu and self.shape[1] >= (192 if _in_bf16() else 96):
+        if on_cpu(x) and self.shape[1] >= (192 if _in_bf16() else 96):
             taps = mix(x.permute(0, 2, 3, 1), self.weight.flatten(0, 2))
             return _Spread.apply(taps.unflatten(3, (3, 3, -1))).permute(0, 3, 1, 2)
         # Each of the 4x4 weights is the sum of the taps that read the same input pixel.
@@ -280,7 +281,7 @@ class Transposed(Layer):
         if x.ndim == 2:
             return self.taps(x).unflatten(1, (4, 4, outputs)).permute(0, 3, 1, 2)
         # On CPUs, a matrix product wins where the weights outweigh the map, and for a picture's few channels.
-        if x.is_cpu and (x[:, 0].numel() <= 2 * inputs or 32 * outputs <= inputs):
+        if on_cpu(x) and (x[:, 0].numel() <= 2 * inputs or 32 * outputs <= inputs):
             return _Overlap.apply(self.taps(x).permute(0, 2, 3, 1).unflatten(3, (4, 4, outputs))).permute(0, 3, 1, 2)
         kernel = self.taps.weight.T.contiguous().view(inputs, 4, 4, outputs).permute(0, 3, 1, 2)
         return F.conv_transpose2d(x, kernel, stride=2, padding=1)

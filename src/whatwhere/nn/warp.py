@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from whatwhere.nn.devices import on_cpu
+
 _ALIASED_FROM = 1.25  # Source pixels to one of the crop's.
 
 
@@ -60,14 +62,14 @@ def placement(boxes: Tensor, patch: int, canvas: int, *, align_corners: bool = F
     """Weights that stretch square patches over their boxes on a square canvas: (x and y, objects, canvas, patch)."""
     start, length = boxes.T.reshape(2, -1)
     weights = paste_weights(_range(canvas, start), start, length, patch, canvas, align_corners=align_corners)
-    return weights.view(2, len(boxes), canvas, patch)
+    return weights.view(2, boxes.shape[0], canvas, patch)
 
 
 def paste(patches: Tensor, weights: Tensor, index: Tensor, count: int) -> Tensor:
     """Stretch each patch by its `placement`, and sum the results into `count` canvases, which are channels-last."""
     (columns, rows), side = weights, weights.shape[2]
     wide = (columns[:, None] @ patches.permute(0, 2, 3, 1)).flatten(2)
-    if len(index) and index.is_cpu and index.equal(torch.arange(count).repeat_interleave(len(index) // count)):
+    if on_cpu(index) and len(index) and index.equal(torch.arange(count).repeat_interleave(len(index) // count)):
         # Where every image has as many objects, one product also sums them.
         canvases = rows.mT.reshape(count, -1, side).mT @ wide.view(count, -1, wide.shape[2])
     else:
@@ -87,7 +89,7 @@ def crop(
 ) -> Tensor:
     """Resample each box of `images` to `size`. With `antialias`, a large box is averaged down and not just sampled."""
     _, channels, image_height, image_width = images.shape
-    count = len(boxes)
+    count = boxes.shape[0]
     x, y, width, height = boxes.unbind(1)
     ys = _positions(_range(size[0], y), y, height, image_height, size[0], align_corners)
     xs = _positions(_range(size[1], x), x, width, image_width, size[1], align_corners)
@@ -97,7 +99,7 @@ def crop(
     reach = y_stride.clamp(min=1) if antialias else 1
     top, bottom = (ys[:, 0] - reach).floor().long(), (ys[:, -1] + reach).ceil().long()
     # A GPU would have to stop for the band's height to be read, which costs more than the band saves.
-    band = min(int((bottom - top).max()) + 1, image_height) if count and images.is_cpu else image_height
+    band = min(int((bottom - top).max()) + 1, image_height) if on_cpu(images) and count else image_height
     taps = top.clamp(0, image_height - band)[:, None] + torch.arange(band, device=top.device)
     lines = images.transpose(1, 2).reshape(-1, channels * image_width)
     bands = lines.index_select(0, (index[:, None] * image_height + taps).flatten())

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,7 +15,7 @@ from whatwhere.nn.noise import Seeds, seeded_noise
 if TYPE_CHECKING:
     from whatwhere.models.compact.config import CompactConfig
 
-_THINGS_STREAM = np.uint64(0x589965CC75374CC3)
+_THINGS_STREAM = 0x589965CC75374CC3
 
 
 class Background(Decoder):
@@ -48,7 +47,7 @@ class Background(Decoder):
         """Unlabelled things keep to where `room` is 1. Shading and grain run on everywhere."""
         clutter = self.clutter(self.clutter.flow(codes, seeds), codes)
         if self.strewn:
-            shown = torch.from_numpy(seeded_noise(seeds ^ _THINGS_STREAM, 0)[0] < self._unlabelled).to(room)
+            shown = (seeded_noise(seeds, 0, _THINGS_STREAM)[0] < self._unlabelled).to(room)
             rest = clutter - shading(clutter, torch.ones_like(room))
             clutter = clutter - rest * things(rest) * (1 - room * shown[:, None, None, None])
         return saturate(self.grain(saturate(images + clutter), seeds))

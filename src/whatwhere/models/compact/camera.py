@@ -50,7 +50,10 @@ def _motions(size: tuple[int, int], device: torch.device) -> tuple[Tensor, Tenso
 def slipped(images: Tensor, slips: Tensor, border: int = BORDER, mode: str = "bicubic") -> Tensor:
     """What the camera sees of `images`, which reach `border` pixels past each side of its usual view."""
     height, width = (side - 2 * border for side in images.shape[2:])
-    places, motions = _motions((height, width), images.device)
+    # What is made during an export holds no values, and must stay out of the cache.
+    places, motions = (_motions.__wrapped__ if torch.compiler.is_exporting() else _motions)(
+        (height, width), images.device
+    )
     with torch.autocast(images.device.type, enabled=False):
         # On a CPU, the gradient of `grid_sample` ends the process if a place is NaN, as it is when a run diverges.
         grid = places + (slips.nan_to_num(0, 0, 0) @ motions.view(-1, SLIP).T).view(-1, *places.shape)

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -11,7 +10,7 @@ from whatwhere.models.compact.flow import Flow
 from whatwhere.models.compact.layers import LOCAL_CODE, LOCAL_STRIDE, SLOPE, doubling, widen
 from whatwhere.nn.noise import Seeds, seeded_noise
 
-_GRAIN_STREAM = np.uint64(0x8EBC6AF09C88C6E3)
+_GRAIN_STREAM = 0x8EBC6AF09C88C6E3
 _BLACK = 0.1  # Even black has this much of mid-grey's grain.
 _CLIP = 3  # In median sizes. A larger miss is an edge or a thing, and not grain.
 _MOST_SPREAD = 0.5
@@ -58,7 +57,7 @@ class Grain(nn.Module):
         self.register_buffer("spread", torch.zeros(()))
 
     def forward(self, images: Tensor, seeds: Seeds) -> Tensor:
-        noise = torch.from_numpy(seeded_noise(seeds ^ _GRAIN_STREAM, math.prod(self.size) + 1)[1]).to(images)
+        noise = seeded_noise(seeds, math.prod(self.size) + 1, _GRAIN_STREAM)[1].to(images)
         strength = (self.spread * noise[:, :1, None, None].clamp(-2, 2)).exp()
         shaped = torch.fft.irfft2(torch.fft.rfft2(noise[:, 1:].view(-1, 1, *self.size)) * self.spectrum, self.size)
         return images.addcmul(_light(images), strength * shaped)

@@ -16,6 +16,7 @@ _BLEND = 0.02  # Within about this distance of a part, the first coat of paint h
 _COLOUR_GAIN = 2  # Brings colours to about the spread of the rest of the code.
 _STYLE = 128
 _OPPONENTS = [[1 / 3, 2.0, 0.8], [1 / 3, -2.0, 0.8], [1 / 3, 0.0, -1.6]]  # To brightness, redness and yellowness.
+_FROM_OPPONENTS = torch.tensor(_OPPONENTS).inverse().tolist()
 _CRISP, _GENEROUS = 3, 0.4  # A figure is solid where the log odds of its being there pass minus the second.
 
 
@@ -63,8 +64,8 @@ class FigureDecoder(nn.Module):
         """Codes with their colours as people name them, in which hue counts for as much as brightness. Or `back`."""
         if self.channels == 1:
             return codes
-        basis = torch.tensor(_OPPONENTS)
-        colours = codes[:, : self.measured].unflatten(1, (-1, 3)) @ (basis.inverse() if back else basis).to(codes)
+        basis = codes.new_tensor(_FROM_OPPONENTS if back else _OPPONENTS)
+        colours = codes[:, : self.measured].unflatten(1, (-1, 3)) @ basis
         return torch.cat([colours.flatten(1), codes[:, self.measured :]], dim=1)
 
     def shares(self, matte: Tensor, figure: Figure) -> Tensor:

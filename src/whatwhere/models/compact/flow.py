@@ -6,7 +6,6 @@ It sees only a neighbourhood of each place, so it recombines what it has met and
 import itertools
 import math
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -17,12 +16,15 @@ from whatwhere.nn.noise import Seeds, seeded_noise
 _STEPS = 4
 _WARP = 1.6  # Above 1, more of the training and of the steps go to the noisy end, where shapes are decided.
 _STYLE = 64
-_STREAM = np.uint64(0xE7037ED1A0B428DB)
+_STREAM = 0xE7037ED1A0B428DB
 
 
 def _angles(shares: Tensor) -> Tensor:
     """From 0, which is pure noise, to a right angle, which is the code."""
     return shares**_WARP * (math.pi / 2)
+
+
+_STOPS: list[float] = _angles(torch.linspace(0, 1, _STEPS + 1)).tolist()
 
 
 class _Block(nn.Module):
@@ -59,7 +61,7 @@ class Flow(nn.Module):
     def _velocity(self, maps: Tensor, angles: Tensor, conditions: Tensor) -> Tensor:
         waves = torch.stack([angles.cos(), angles.sin(), (4 * angles).cos(), (4 * angles).sin()], dim=1)
         style = self.style(torch.cat([conditions, 2 * waves], dim=1))
-        seen = torch.cat([maps, self.places.expand(len(maps), -1, -1, -1)], dim=1)
+        seen = torch.cat([maps, self.places.expand(maps.shape[0], -1, -1, -1)], dim=1)
         fine = self.first(self.enter(seen.contiguous(memory_format=torch.channels_last)), style)
         coarse = self.down(F.silu(fine))
         for block in self.middle:
@@ -78,11 +80,10 @@ class Flow(nn.Module):
 
     def forward(self, conditions: Tensor, seeds: Seeds) -> Tensor:
         """One map for each seed, by the two-step method of Adams and Bashforth."""
-        noise = seeded_noise(seeds ^ _STREAM, math.prod(self.shape))[1]
-        maps = torch.from_numpy(noise).to(conditions).view(-1, *self.shape)
+        maps = seeded_noise(seeds, math.prod(self.shape), _STREAM)[1].to(conditions).view(-1, *self.shape)
         before: tuple[float, Tensor] | None = None
-        for angle, following in itertools.pairwise(_angles(torch.linspace(0, 1, _STEPS + 1)).tolist()):
-            slope = velocity = self._velocity(maps, conditions.new_full([len(maps)], angle), conditions)
+        for angle, following in itertools.pairwise(_STOPS):
+            slope = velocity = self._velocity(maps, conditions.new_full(maps.shape[:1], angle), conditions)
             if before:
                 slope = velocity + (velocity - before[1]) * ((following - angle) / (angle - before[0]) / 2)
             maps, before = maps.add(slope, alpha=following - angle), (angle, velocity)

@@ -6,8 +6,8 @@ An object changes no pixel outside its frame: its box, stretched to hold its key
 import itertools
 import math
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -48,7 +48,7 @@ LABEL_SIZE = 32
 _SPRITE_VALUES = 2**24  # When drawing, objects go in chunks of about this many values, to bound memory.
 _SCENE_DOUBT, _MOST_DOUBT = 5, 3  # A scene's code gets so many times the noise of a box.
 _WAY = 0.95  # Clutter is cleared this far from a box's centre, where 1 is its side. Further would leave a halo.
-_GRAIN_STREAM = np.uint64(0x9FB21C651E98DF25)
+_GRAIN_STREAM = 0x9FB21C651E98DF25
 
 
 class LabelVectors(nn.Module):
@@ -64,6 +64,17 @@ class LabelVectors(nn.Module):
 
     def forward(self, labels: Tensor) -> Tensor:
         return F.embedding(self.parts.index_select(0, labels), self.weight).sum(1)
+
+
+class _Objects(NamedTuple):
+    layout: Layout
+    seeds: Seeds
+    shifts: Tensor | None
+    """How far the captions move their codes."""
+
+    def take(self, rows: Tensor | slice) -> "_Objects":
+        seeds = self.seeds[rows.numpy() if isinstance(rows, Tensor) else rows]
+        return _Objects(self.layout.take(rows), seeds, None if self.shifts is None else self.shifts[rows])
 
 
 class CompactGenerator(Generator):
@@ -149,7 +160,7 @@ class CompactGenerator(Generator):
     def without(self, maps: Tensor, layout: Layout, also: Tensor | None = None, reach: float = 1.15) -> Tensor:
         """One-channel maps, set to 0 in the oval of each box, and as far as `also` covers each frame."""
         oval = ((reach - self.radius) / 0.1).clamp(0, 1) * self.fade.sign()
-        taken = oval.expand(len(layout.labels), 1, -1, -1) if also is None else also.maximum(oval)
+        taken = oval.expand(layout.labels.shape[0], 1, -1, -1) if also is None else also.maximum(oval)
         with torch.autocast(maps.device.type, enabled=False):
             return self.lay(maps, torch.cat([torch.zeros_like(taken), taken], dim=1), layout)
 
@@ -201,8 +212,33 @@ class CompactGenerator(Generator):
         pose: Pose = self.poses(group, obj.box, points, obj.seed or 0, hint)
         return pose
 
-    def sampled(self, labels: Tensor, conditions: Tensor, seeds: Seeds, hints: Sequence[Hint | None] = ()) -> Sprites:
-        described = self.described(labels, conditions, self.object_prior(labels, conditions, seeds, hints))
+    def encoded(self, request: Request) -> dict[str, Tensor]:
+        """How far the captions move the codes. They never move the camera, since a layout may precede its caption."""
+        if not self.hints:
+            return {}
+        scenes, labels, seeds = request.scenes, request.layout.labels, request.object_seeds
+        for label in {obj.label for scene in scenes for obj in scene.objects if obj.captions}:
+            if not self.hint("figure" if label in self._groups else "object").fitted:
+                unused = f"No {label!r} had a caption in training, so its own is not used."
+                warnings.warn(unused, UnreadText, stacklevel=3)
+        group = labels.new_zeros(len(scenes))
+        hints = self._read("scene", [scene.captions for scene in scenes], group)
+        of_scenes = self.scene_prior.shifts(group, request.scene_seeds, hints)
+        if self.slips:
+            of_scenes[:, -SLIP:] = 0
+        captions = [obj.captions or scene.captions for scene in scenes for obj in scene.objects]
+        posed = self.posed[labels]
+        kinds = [("object", self.object_prior, labels, posed < 0)] if self.has_boxed else []
+        kinds += [("figure", self.figure_prior, posed, posed >= 0)] if self.has_posed else []
+        of_objects = of_scenes.new_zeros(len(labels), max(prior.size for _, prior, _, _ in kinds))
+        for name, prior, groups, chosen in kinds:
+            rows = chosen.nonzero()[:, 0].tolist()
+            hints = self._read(name, [captions[row] for row in rows], groups[chosen])
+            of_objects[chosen, : prior.size] = prior.shifts(groups[chosen], seeds[rows], hints)
+        return {"scene_text": of_scenes, "object_text": of_objects}
+
+    def sampled(self, labels: Tensor, conditions: Tensor, seeds: Seeds, shifts: Tensor | None = None) -> Sprites:
+        described = self.described(labels, conditions, self.object_prior(labels, conditions, seeds, shifts))
         return self.object.sampled(described, seeds)
 
     def _with_grain(self, sprites: Tensor, gains: Tensor | None = None) -> Tensor:
@@ -212,40 +248,37 @@ class CompactGenerator(Generator):
         colour, opacity = sprites.tensor_split([-1], dim=1)
         return torch.cat([colour, 0 * opacity if gains is None else gains.expm1() * (1 - opacity), opacity], dim=1)
 
-    def _draw_boxed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Tensor:
+    def _draw_boxed(self, objects: _Objects, scenes: Tensor) -> Tensor:
+        layout, seeds, shifts = objects
         # A box unlike any seen with its label is drawn as the nearest that was, and stretched to fit.
         geometry = self.geometry(layout.boxes).clamp(*self.geometry_range.index_select(0, layout.labels).unbind(1))
         conditions = torch.cat([geometry, scenes.index_select(0, layout.index)], dim=1)
-        sprites = self.sampled(layout.labels, conditions, seeds, self._read("object", captions, layout.labels))
+        sprites = self.sampled(layout.labels, conditions, seeds, shifts)
         return self._with_grain(self.object.focused(sprites.premultiplied(), layout.labels, seeds), sprites.grain)
 
-    def _draw_posed(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Tensor:
-        groups, side, figure = self.posed[layout.labels], self.figure.side, self.figures(layout)
-        codes = self.figure_prior(groups, layout.boxes[:, :0], seeds, self._read("figure", captions, groups))
-        codes = self.figure.to_opponents(codes, back=True)
-        grain = torch.from_numpy(seeded_noise(seeds ^ _GRAIN_STREAM, side**2)[1]).to(codes).view(-1, side, side, 1)
+    def _draw_posed(self, objects: _Objects) -> Tensor:
+        layout, seeds, shifts = objects
+        groups, side, figure = self.posed[layout.labels].clamp(min=0), self.figure.side, self.figures(layout)
+        codes = self.figure.to_opponents(self.figure_prior(groups, layout.boxes[:, :0], seeds, shifts), back=True)
+        grain = seeded_noise(seeds, side**2, _GRAIN_STREAM)[1].to(codes).view(-1, side, side, 1)
         colour, opacity, _ = self.figure(figure, self.figure.marks(figure), self.label(layout.labels), codes, grain)
         return self._with_grain(Sprites(colour, opacity * self.fade).premultiplied())
 
-    def _draw_objects(self, layout: Layout, seeds: Seeds, captions: Sequence[Sequence[str]], scenes: Tensor) -> Tensor:
+    def _draw_objects(self, objects: _Objects, scenes: Tensor) -> Tensor:
         if not (self.has_boxed and self.has_posed):
-            return (self._draw_posed if self.has_posed else self._draw_boxed)(layout, seeds, captions, scenes)
-        sprites = scenes.new_empty(len(seeds), self.channels + self._regrains + 1, self.frame, self.frame)
-        posed = (self.posed[layout.labels] >= 0).cpu()
-        for kind, draw in ((posed, self._draw_posed), (~posed, self._draw_boxed)):
-            if kind.any():
-                texts = list(itertools.compress(captions, kind.tolist()))
-                sprites[kind] = draw(layout.take(kind), seeds[kind.numpy()], texts, scenes)
+            return self._draw_posed(objects) if self.has_posed else self._draw_boxed(objects, scenes)
+        posed = self.posed[objects.layout.labels] >= 0
+        if torch.compiler.is_exporting():
+            return self._draw_posed(objects).where(posed[:, None, None, None], self._draw_boxed(objects, scenes))
+        sprites = scenes.new_empty(len(posed), self.channels + self._regrains + 1, self.frame, self.frame)
+        if posed.any():
+            sprites[posed] = self._draw_posed(objects.take(posed.cpu()))
+        if not posed.all():
+            sprites[~posed] = self._draw_boxed(objects.take(~posed.cpu()), scenes)
         return sprites
 
-    def _scene_codes(self, seeds: Seeds, scenes: Sequence[Scene] = ()) -> Tensor:
-        """A caption never moves the camera, since a layout may be made before its caption."""
-        group = self.posed.new_zeros(len(seeds))
-        hints = self._read("scene", [scene.captions for scene in scenes], group) if scenes else []
-        codes: Tensor = self.scene_prior(group, self.canvas.new_zeros(len(seeds), 0), seeds, hints)
-        if self.slips and any(hints):
-            codes[:, -SLIP:] = self._scene_codes(seeds)[:, -SLIP:]
-        return codes
+    def _scene_codes(self, seeds: Seeds, shifts: Tensor | None = None) -> Tensor:
+        return self.scene_prior(self.posed.new_zeros(len(seeds)), self.canvas.new_zeros(len(seeds), 0), seeds, shifts)
 
     def cameras(self, seeds: Seeds) -> list[Camera]:
         return list(map(Slipped, self._scene_codes(seeds)[:, -SLIP:]))
@@ -256,36 +289,33 @@ class CompactGenerator(Generator):
         (slip,) = measure_slips(usual, photo, bare_map(layout, self.margin, photo.shape[2:]))
         return Slipped(slip) if slip.abs().max() < MOST_SLIP else STILL
 
-    def _chunks(self, request: Request, scene_codes: Tensor) -> Iterator[tuple[Tensor, Layout]]:
-        scenes, layout, seeds = request.scenes, request.layout, request.object_seeds
-        captions = [obj.captions or scene.captions for scene in scenes for obj in scene.objects]
-        for label in {obj.label for scene in scenes for obj in scene.objects if obj.captions}:
-            if not self.hint("figure" if label in self._groups else "object").fitted:
-                warnings.warn(
-                    f"No {label!r} had a caption in training, so its own is not used.", UnreadText, stacklevel=3
-                )
-        depth = 16 + (24 + layout.points.shape[1] if self.has_posed else 0)
+    def _chunks(self, objects: _Objects) -> Iterable[_Objects]:
+        if torch.compiler.is_exporting():
+            return [objects]
+        count, depth = len(objects.seeds), 16 + (24 + objects.layout.points.shape[1] if self.has_posed else 0)
         chunk = _SPRITE_VALUES // max(self.channels * math.prod(self.spec.size), depth * self.frame**2)
-        for start in range(0, len(seeds), chunk):
-            part = slice(start, start + chunk)
-            some = layout.take(part) if len(seeds) > chunk else layout
-            yield self._draw_objects(some, seeds[part], captions[part], scene_codes), some
+        return (objects.take(slice(at, at + chunk)) if count > chunk else objects for at in range(0, count, chunk))
+
+    def _begin(self, request: Request) -> tuple[Tensor, Iterator[tuple[Tensor, Layout]]]:
+        """The backgrounds, and the objects in chunks that are drawn as they are asked for."""
+        text = self.text_of(request)
+        codes = self._scene_codes(request.scene_seeds, text.get("scene_text"))
+        chunks = self._chunks(_Objects(request.layout, request.object_seeds, text.get("object_text")))
+        return self._draw_backgrounds(codes, request), ((self._draw_objects(c, codes), c.layout) for c in chunks)
 
     def draw(self, request: Request) -> Tensor:
-        codes = self._scene_codes(request.scene_seeds, request.scenes)
-        images = self._draw_backgrounds(codes, request)
+        images, chunks = self._begin(request)
         if request.off == "object":
             return images
         canvas = F.pad(images, (0, 0, 0, 0, 0, 1)) if self._regrains else images
-        for sprites, layout in self._chunks(request, codes):
+        for sprites, layout in chunks:
             canvas = self.lay(canvas, sprites, layout)
         return canvas[:, :-1].addcmul(canvas[:, -1:], grain_of(images)) if self._regrains else canvas
 
     def layers(self, request: Request) -> Layers:
-        codes = self._scene_codes(request.scene_seeds, request.scenes)
-        none = codes.new_empty(0, self.channels + self._regrains + 1, self.frame, self.frame)
-        sprites = [sprites for sprites, _ in self._chunks(request, codes)]
-        return Layers(self._draw_backgrounds(codes, request), torch.cat([none, *sprites]), self.frames(request.layout))
+        images, chunks = self._begin(request)
+        none = images.new_empty(0, self.channels + self._regrains + 1, self.frame, self.frame)
+        return Layers(images, torch.cat([none, *(sprites for sprites, _ in chunks)]), self.frames(request.layout))
 
     def detail(self, label: int) -> tuple[float, float]:
         """No more than the box has in the frame, nor than such objects had in training."""

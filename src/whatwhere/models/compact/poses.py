@@ -25,7 +25,7 @@ _PLACE_SLACK, _SHOWN_SLACK = 0.05, 0.2  # How far a pose may miss what is given,
 _SPILL = 0.02  # A box that passes the image's edge by this much is a little less likely.
 _PER_COMPONENT, _COMPONENTS = 60, 40
 _VARIETY = 0.8
-_STREAM = np.uint64(0x2545F4914F6CDD1D)  # Keeps an object's pose apart from its look.
+_STREAM = 0x2545F4914F6CDD1D  # Keeps an object's pose apart from its look.
 
 
 def _fill_in(vectors: Tensor, known: Tensor) -> Tensor:
@@ -79,8 +79,8 @@ class PosePrior(nn.Module):
             else reweighted(weights, means, roots, Hint(*(x.cpu().double() for x in hint)))
         )
         sizes = [self.size + 3, 2, len(weights) * len(_SCALES)]
-        noise = seeded_noise(np.array([seed], np.uint64) ^ _STREAM, sum(sizes))[1][0]
-        normal, wander, luck = torch.from_numpy(noise).double().split(sizes)
+        noise = seeded_noise(np.array([seed], np.uint64), sum(sizes), _STREAM)[1][0]
+        normal, wander, luck = noise.double().split(sizes)
         usual, spread = self.placing[group].cpu().double()
 
         # Rows of (x, y): the parts, the box's centre, and its size.

@@ -79,6 +79,7 @@ class CodePrior(nn.Module):
 
     def __init__(self, groups: int, conditions: int, size: int, components: int) -> None:
         super().__init__()
+        self.size = size
         self.register_buffer("slopes", torch.zeros(groups, conditions, size))
         self.register_buffer("thresholds", torch.ones(groups, components))
         self.register_buffer("means", torch.zeros(groups, components, size))
@@ -99,17 +100,29 @@ class CodePrior(nn.Module):
         """The part of each code that its conditions account for."""
         return conditions[:, None].bmm(self.slopes.index_select(0, groups))[:, 0]
 
-    def forward(self, groups: Tensor, conditions: Tensor, seeds: Seeds, hints: Sequence[Hint | None] = ()) -> Tensor:
-        pick, normal = (torch.from_numpy(a).to(groups.device) for a in seeded_noise(seeds, self.means.shape[2]))
+    def forward(self, groups: Tensor, conditions: Tensor, seeds: Seeds, shifts: Tensor | None = None) -> Tensor:
+        samples = self._samples(groups, *self._noise(seeds))
+        samples = samples if shifts is None else samples + shifts[:, : self.size]
+        return samples + self.expected(groups, conditions) if conditions.shape[1] else samples
+
+    def shifts(self, groups: Tensor, seeds: Seeds, hints: Sequence[Hint | None]) -> Tensor:
+        """How far each hint moves the code that its seed gives."""
+        shifts, (picks, normals) = self.means.new_zeros(len(groups), self.size), self._noise(seeds)
+        for row, hint in enumerate(hints):
+            if hint is not None:
+                (plain,) = self._samples(groups[row, None], picks[row, None], normals[row, None])
+                shifts[row] = self._hinted(int(groups[row]), picks[row], normals[row], hint) - plain
+        return shifts
+
+    def _noise(self, seeds: Seeds) -> list[Tensor]:
+        return [part.to(self.means.device) for part in seeded_noise(seeds, self.size)]
+
+    def _samples(self, groups: Tensor, pick: Tensor, normal: Tensor) -> Tensor:
         # index_select costs a fraction of what indexing does, which shows when one small picture is drawn.
         within = (self.thresholds.index_select(0, groups) < pick[:, None]).sum(1)
         components = within.add_(groups, alpha=self.thresholds.shape[1])
         means, roots = (table.flatten(0, 1).index_select(0, components) for table in (self.means, self.roots))
-        samples = means[:, None].baddbmm(normal[:, None], roots.float())[:, 0]
-        for row, hint in enumerate(hints):
-            if hint is not None:
-                samples[row] = self._hinted(int(groups[row]), pick[row], normal[row], hint)
-        return samples + self.expected(groups, conditions) if conditions.shape[1] else samples
+        return means[:, None].baddbmm(normal[:, None], roots.float())[:, 0]
 
     def _hinted(self, group: int, pick: Tensor, normal: Tensor, hint: Hint) -> Tensor:
         """The hint reweights the components, and then draws the sample of the chosen one towards its target."""

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,7 +19,7 @@ _LOCAL_CHANNELS = [64, 64, 64, 48, 24]  # The work lies after the local codes co
 _LOGIT_LIMIT = 8  # Opacity is then within 0.1/255 of 0 or 1, and still has a gradient.
 _MOST_FACTOR = 1.5
 _STANCE_GAIN = 2.5  # Objects stand far less alike in their boxes than a fixed camera does.
-_FOCUS_STREAM = np.uint64(0x1D8E4E27C47D124F)
+_FOCUS_STREAM = 0x1D8E4E27C47D124F
 
 
 class Sprites(NamedTuple):
@@ -84,5 +83,5 @@ class SpriteDecoder(Decoder):
         """Photos differ in focus, and so the steepness varies about the one that fits."""
         if not self.steepens:
             return sprites
-        shares = torch.from_numpy(seeded_noise(seeds ^ _FOCUS_STREAM, 0)[0]).to(sprites)
+        shares = seeded_noise(seeds, 0, _FOCUS_STREAM)[0].to(sprites)
         return steepened(sprites, self.steepness[labels] * (0.25 + 2 * shares))

@@ -67,11 +67,13 @@ class GawwnGenerator(Generator):
         return text
 
     def _noise(self, seeds: Seeds, each: int = 1) -> Tensor:
-        return torch.from_numpy(seeded_noise(seeds, each * NOISE)[1]).view(-1, NOISE).to(self.anchor.device)
+        return seeded_noise(seeds, each * NOISE)[1].view(-1, NOISE).to(self.anchor.device)
+
+    def encoded(self, request: Request) -> dict[str, Tensor]:
+        return {"text_vector": self._scene_text(request.scenes)}
 
     def draw(self, request: Request) -> Tensor:
-        captions = [obj.captions for scene in request.scenes for obj in scene.objects]
-        text = self.paired(self._scene_text(request.scenes), request.layout, captions)
+        (text,) = self.text_of(request).values()
         return self.painter(self.places(request.layout), text, self._noise(request.scene_seeds), request.off)
 
     def unread(self, caption: str) -> str:
@@ -100,11 +102,12 @@ class BoxGenerator(GawwnGenerator):
             text[rows] = self.reader.of_captions([object_captions[row] for row in rows])
         return text
 
-    def draw(self, request: Request) -> Tensor:
+    def encoded(self, request: Request) -> dict[str, Tensor]:
         if any(_has_text(scene) and all(obj.captions for obj in scene.objects) for scene in request.scenes):
             unused = "The scene's text is not used: it describes the boxes without a caption, and there are none."
             warnings.warn(unused, UnreadText, stacklevel=2)
-        return super().draw(request)
+        captions = [obj.captions for scene in request.scenes for obj in scene.objects]
+        return {"object_text": self.paired(self._scene_text(request.scenes), request.layout, captions)}
 
 
 class KeypointGenerator(GawwnGenerator):

@@ -55,7 +55,7 @@ class BoxPainter(nn.Module):
         whole = self.whole(code)
         if self.local_noise is None:
             local = gate(self.local(code), boxes)
-        elif len(text):
+        elif text.shape[0] > 0:
             local = boxes.paste(self.local(relu(join(self.local_noise(noise)[boxes.index], text))))
         else:
             local = whole.new_zeros(len(whole), GRID, GRID, whole.shape[1]).permute(0, 3, 1, 2)

@@ -35,7 +35,7 @@ class Boxes:
 
     @cached_property
     def _shares(self) -> Tensor:
-        ones = self.boxes.new_ones(len(self.index))
+        ones = self.boxes.new_ones(self.index.shape)
         return 1 / ones.new_zeros(self.count).index_add_(0, self.index, ones)[self.index]
 
     @cached_property
@@ -82,10 +82,10 @@ class Keypoints:
     def of(cls, layout: Layout) -> Self:
         points, parts = layout.points, layout.points.shape[1]
         x, y = (points[:, :, :2] * GRID).long().clamp(0, GRID - 1).unbind(2)
-        place = layout.index[:, None], y, x, torch.arange(parts, device=points.device)
-        maps = points.new_zeros(layout.count, GRID, GRID, parts)
-        maps.index_put_(place, (points[:, :, 2] == VISIBLE).to(maps.dtype), accumulate=True)
-        return cls(maps.clamp(max=1).permute(0, 3, 1, 2))
+        places = ((layout.index[:, None] * GRID + y) * GRID + x) * parts + torch.arange(parts, device=points.device)
+        maps = points.new_zeros(layout.count * GRID**2 * parts)
+        maps.index_add_(0, places.flatten(), (points[:, :, 2] == VISIBLE).to(maps.dtype).flatten())
+        return cls(maps.clamp(max=1).view(layout.count, GRID, GRID, parts).permute(0, 3, 1, 2))
 
     def exchanged(self) -> Self:
         """Each image with the keypoints of another."""

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-import torch
 from torch import Tensor
 
 from whatwhere.data.batches import Layout
@@ -12,9 +11,12 @@ from whatwhere.models.family import Generator, Input, Request
 from whatwhere.models.op.objects import Objects, one_hot_table
 from whatwhere.models.op.stages import AttentionStages
 from whatwhere.nn.noise import seeded_noise
+from whatwhere.text.encoder import Text
 
 if TYPE_CHECKING:
     from whatwhere.models.op.config import OpConfig
+
+_TEXT = "text_vector", "word_vectors", "word_mask"  # The fields of `Text`.
 
 
 class OpGenerator(Generator):
@@ -36,9 +38,17 @@ class OpGenerator(Generator):
     def objects(self, layout: Layout) -> Objects:
         return Objects.of(layout, self.table, self.config.align_corners)
 
+    def encoded(self, request: Request) -> dict[str, Tensor]:
+        if self.reader is None:
+            return {}
+        text = self.reader.of_scenes(request.scenes)
+        parts = text if isinstance(self.stages, AttentionStages) else text[:1]
+        return {name: part for name, part in zip(_TEXT, parts, strict=False) if part is not None}
+
     def draw(self, request: Request) -> Tensor:
-        noise = torch.from_numpy(seeded_noise(request.scene_seeds, self.stages.noise_size)[1]).to(self.table.device)
-        text = None if self.reader is None else self.reader.of_scenes(request.scenes)
+        noise = seeded_noise(request.scene_seeds, self.stages.noise_size)[1].to(self.table.device)
+        given = self.text_of(request)
+        text = Text(*(given[name] for name in _TEXT if name in given)) if given else None
         return self.stages(self.objects(request.layout), text, noise, request.off).images[-1]
 
     def unread(self, caption: str) -> str:

@@ -41,6 +41,9 @@ class Objects:
     def __len__(self) -> int:
         return len(self.layout.labels)
 
+    def __bool__(self) -> bool:
+        return bool(self.layout.labels.shape[0] > 0)
+
     @property
     def one_hots(self) -> Tensor:
         return self.table[self.layout.labels]
@@ -113,7 +116,9 @@ class LabelEmbedding(nn.Module):
         layout, table = objects.layout, objects.table[:-1]
         if text is not None:
             labels = Labels(torch.cat([text[layout.index], objects.one_hots], dim=1))
-        elif len(table) < len(objects) or (not self.training and len(table) <= _KEPT_LABELS):
+        elif not self.training and len(table) <= _KEPT_LABELS:
+            labels = Labels(table, layout.labels)
+        elif not torch.compiler.is_exporting() and len(table) < len(objects):
             copies = table.new_zeros(len(table)).index_add_(0, layout.labels, table.new_ones(len(objects)))
             labels = Labels(table, layout.labels, copies)
         else:
@@ -154,7 +159,7 @@ class LabelPathway(nn.Module):
         return objects.paste_folded(labels.each(features), self.unfold)
 
     def _features(self, labels: Labels) -> Tensor:
-        copies = self.unfold.new_ones(len(labels.rows)) if labels.copies is None else labels.copies
+        copies = self.unfold.new_ones(labels.rows.shape[0]) if labels.copies is None else labels.copies
         features = tile(labels.rows, 2)
         for block, repeats in zip(self.ups, (self.repeats_4, self.repeats_8), strict=True):
             features = block(features, copies=copies[:, None, None] * repeats)

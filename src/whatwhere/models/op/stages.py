@@ -108,7 +108,7 @@ class FirstStage(Stages):
             if self.layout is not None:
                 inputs.append(self.layout(objects.spread(labels.each(labels.rows))).flatten(1))
             if self.objects is not None:
-                things = self.objects(labels, objects) if len(objects) else objects.blank(4 * self.features_size, GRID)
+                things = self.objects(labels, objects) if objects else objects.blank(4 * self.features_size, GRID)
         stem = self.stem(torch.cat(inputs, dim=1)).unflatten(1, (-1, 4, 4))
         scene = self.scene(stem.contiguous(memory_format=torch.channels_last))
         return self.joint(_merge(scene, things, off)), augmented
@@ -163,7 +163,7 @@ class SecondStage(Stages):
         features = self.residuals(self.fuse(join(self.encoder(small), tile(augmented.sample, GRID), layout)))
         scene, things = self.scene(features), None
         if self.objects is not None and labels is not None:
-            if len(objects):
+            if objects:
                 crops = join(objects.crop(features, GRID), tile(labels, GRID) if self.config.label_crops else None)
                 things = objects.paste(self.objects(crops), 4 * GRID)
             else:
