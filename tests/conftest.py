@@ -1,5 +1,7 @@
 """A tiny data set that a model can learn in seconds: red discs and blue squares on grey."""
 
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -12,6 +14,10 @@ from whatwhere import Scene
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core, and so have the processes that it starts.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 def toy_picture(rng, size):

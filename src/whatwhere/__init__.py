@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from whatwhere.errors import UnreadText as UnreadText
     from whatwhere.errors import WhatwhereError as WhatwhereError
     from whatwhere.evaluation.api import evaluate as evaluate
+    from whatwhere.exporting import export as export
+    from whatwhere.exporting import onnx_inputs as onnx_inputs
     from whatwhere.models.describe import info as info
     from whatwhere.models.importing import import_checkpoint as import_checkpoint
     from whatwhere.models.model import Model as Model
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from whatwhere.scene import Scene as Scene
     from whatwhere.scene import SceneObject as SceneObject
     from whatwhere.showcase import demo as demo
+    from whatwhere.studio.server import serve as serve
     from whatwhere.synthesis.api import synth as synth
     from whatwhere.training.api import train as train
 
@@ -44,14 +47,17 @@ _HOMES = {
     "check": "checking",
     "demo": "showcase",
     "evaluate": "evaluation.api",
+    "export": "exporting",
     "import_checkpoint": "models.importing",
     "info": "models.describe",
     "load": "models.model",
     "make_multi_mnist": "data.multi_mnist",
     "make_shapes": "data.shapes",
+    "onnx_inputs": "exporting",
     "read_dataset": "data.reading",
     "read_embeddings": "data.pickles",
     "save_png": "pictures",
+    "serve": "studio.server",
     "synth": "synthesis.api",
     "train": "training.api",
     "write_coco": "data.writers.coco",

@@ -12,14 +12,14 @@ from whatwhere.models.onto import refuse_blur
 from whatwhere.models.photo import Photo
 from whatwhere.pictures import save_png
 from whatwhere.scene import Scene
-from whatwhere.scene_files import read_scenes
+from whatwhere.scene_files import OWNED, read_scenes
 
 
 def _check_added(model: Model, added: Sequence[dict[str, Any]], listed: list[Any]) -> None:
     """Catch the mistake whose remedy lies in the command line's shorthand, which `Model` does not know."""
     for obj in added:
         if "label" not in obj and (listed or len(model.labels) > 1):
-            raise WhatwhereError("Put --object LABEL before --point or --object-caption, to say whose they are.")
+            raise WhatwhereError(f"Put --object LABEL before {OWNED}, to say whose they are.")
 
 
 def draw_files(

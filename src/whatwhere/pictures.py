@@ -4,6 +4,7 @@ import colorsys
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from PIL import Image, ImageDraw, ImageFont
 
@@ -21,7 +22,11 @@ def save_png(image: Image.Image, path: str | Path) -> None:
     if Path(path).suffix.lower() != ".png" or Path(path).is_dir():
         raise WhatwhereError(f"The picture is a PNG file, so {path} will not do. Give a file name that ends in .png.")
     with atomic_file(Path(path)) as file:
-        image.save(file, "PNG", pnginfo=png_text(image), compress_level=3)
+        write_png(image, file)
+
+
+def write_png(image: Image.Image, file: BinaryIO, compression: int = 3) -> None:
+    image.save(file, "PNG", pnginfo=png_text(image), compress_level=compression)
 
 
 def enlarge(image: Image.Image, zoom: int) -> Image.Image:

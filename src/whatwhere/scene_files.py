@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from whatwhere.errors import WhatwhereError
+from whatwhere.scene import Scene
 
 _HIDDEN = ("hidden", "null")
+OBJECT_OPTIONS = ("--object", "--point", "--object-caption", "--object-seed")
+OWNED = "--point, --object-caption and --object-seed"
 
 
 def _numbers(text: str, count: int) -> list[float] | None:
@@ -41,19 +44,22 @@ def one_or_all(captions: list[str]) -> str | list[str] | None:
 
 
 def parse_objects(options: Iterable[tuple[str, str]]) -> list[dict[str, Any]]:
-    """The objects that `--object`, `--point` and `--object-caption` describe, given in the order that they were typed.
+    """The objects that `OBJECT_OPTIONS` describe, given in the order that they were typed.
 
-    The last two belong to the `--object` before them. With no `--object` at all, they describe one with no `label` key.
+    The others belong to the `--object` before them. With no `--object` at all, they describe one with no `label` key.
     """
     groups: list[tuple[dict[str, Any], dict[str, list[float] | None], list[str]]] = []
     for option, text in options:
         if option == "--object":
-            if groups and not groups[0][0]:
-                raise WhatwhereError("--point and --object-caption belong to the --object before them. Put it first.")
+            if groups and "label" not in groups[0][0]:
+                raise WhatwhereError(f"{OWNED} belong to the --object before them. Put it first.")
             groups.append((_parse_object(text), {}, []))
             continue
         groups = groups or [({}, {}, [])]
-        _, points, captions = groups[-1]
+        obj, points, captions = groups[-1]
+        if option == "--object-seed":
+            obj["seed"] = text
+            continue
         if option == "--object-caption":
             captions.append(text)
             continue
@@ -64,11 +70,30 @@ def parse_objects(options: Iterable[tuple[str, str]]) -> list[dict[str, Any]]:
     return [obj | {"keypoints": points or None, "caption": one_or_all(captions)} for obj, points, captions in groups]
 
 
-def _parse(text: str, place: str) -> Any:
+def as_options(scene: Scene) -> list[str] | None:
+    """The options of `whatwhere draw` that give this scene, whose objects have labels. None if they cannot."""
+    if scene.text_vector is not None or not scene.objects or "\\u0000" in scene.to_json():
+        return None
+    options = [("--caption", caption) for caption in scene.captions]
+    for obj in scene.objects:
+        label = str(obj.label)
+        options.append(("--object", _at(label, obj.box) if obj.box else label + "@" * ("@" in label)))
+        options += [("--point", _at(name, point or _HIDDEN[:1])) for name, point in (obj.keypoints or {}).items()]
+        options += [("--object-caption", caption) for caption in obj.captions]
+        options += [("--object-seed", str(obj.seed))] * (obj.seed is not None)
+    options += [("--seed", str(scene.seed))] * (scene.seed is not None)
+    return [word for option in options for word in option]
+
+
+def _at(name: str, values: Iterable[object]) -> str:
+    return f"{name}@{','.join(map(str, values))}"
+
+
+def _parse(text: str | bytes, place: str) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        line = f"line {error.lineno}, " if "\n" in text else ""
+        line = f"line {error.lineno}, " if "\n" in error.doc else ""
         raise WhatwhereError(f"{place} is not valid JSON: {error.msg} ({line}column {error.colno}).") from None
     except (ValueError, RecursionError) as error:
         raise WhatwhereError(f"{place} is not valid JSON: {error}.") from None
@@ -80,6 +105,11 @@ def _scene(place: str, value: Any) -> tuple[str, dict[str, Any]]:
             f'{place} is not a scene, which looks like {{"objects": [...]}}. Several go in a .jsonl, one a line.'
         )
     return place, value
+
+
+def parse_scene(text: str | bytes, place: str) -> dict[str, Any]:
+    """One scene's JSON. An error begins with `place`."""
+    return _scene(place, _parse(text, place))[1]
 
 
 def read_scenes(path: Path, lists: bool = False) -> Iterator[tuple[str, dict[str, Any]]]:

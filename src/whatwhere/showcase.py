@@ -1,9 +1,10 @@
-"""The demo sheet: what the bundled models can do."""
+"""What the bundled models can do: the demo sheet, and the scenes on which the studio opens."""
 
 from PIL import Image
 
 from whatwhere.models.header import BUNDLED
-from whatwhere.models.model import load
+from whatwhere.models.model import Model, load
+from whatwhere.models.samples import typical_scene
 from whatwhere.pictures import enlarge, sheet, with_boxes
 from whatwhere.scene import Scene, SceneObject
 
@@ -74,6 +75,20 @@ _LAYOUTS = {
 }
 
 
+def _seeded(model: Model, objects: list[SceneObject], number: int) -> Scene:
+    return Scene(objects=objects, seed=model.seed_for(Scene(objects=objects), _SEED + number))
+
+
+def opening_scene(model: Model, name: str) -> Scene:
+    """A good scene to start from. `name` is that of a bundled model only if `model` is that one."""
+    if name not in _LAYOUTS:
+        return typical_scene(model)
+    scene = _seeded(model, [obj.model_copy() for obj in _LAYOUTS[name][0]], 0)
+    if len(scene.objects) == 1:  # The scene's caption is the one that a newcomer finds.
+        scene.caption, scene.objects[0].caption = scene.objects[0].caption, None
+    return scene
+
+
 def demo() -> Image.Image:
     """A sheet with a row for each bundled model. Each layout is drawn with its marks, and again with another seed."""
     rows = []
@@ -81,7 +96,7 @@ def demo() -> Image.Image:
         model, row = load(BUNDLED[name]), []
         zoom = _TILE // model.size[0]
         for number, objects in enumerate(layouts):
-            first, second = (Scene(objects=objects, seed=_SEED + 2 * number + n) for n in (0, 1))
+            first, second = (_seeded(model, objects, 2 * number + n) for n in (0, 1))
             row += [with_boxes(model.draw(first), first, zoom), enlarge(model.draw(second), zoom)]
         rows.append(row)
     return sheet(rows)

@@ -1,4 +1,4 @@
-"""`demo`, `draw` and `animate`."""
+"""`demo`, `draw`, `animate` and `export`."""
 
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -9,7 +9,7 @@ from typer.core import TyperCommand
 
 import whatwhere
 from whatwhere.cli.options import DrawingDevice, ModelName
-from whatwhere.scene_files import one_or_all, parse_objects
+from whatwhere.scene_files import OBJECT_OPTIONS, one_or_all, parse_objects
 
 app = typer.Typer()
 
@@ -19,7 +19,7 @@ class _ObjectsInOrder(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         values, _, order = self.make_parser(ctx).parse_args(list(args))
-        kept = [option for option in order if option.opts[0] in ("--object", "--point", "--object-caption")]
+        kept = [option for option in order if option.opts[0] in OBJECT_OPTIONS]
         ctx.meta["objects"] = [(option.opts[0], values[str(option.name)].pop(0)) for option in kept]
         return super().parse_args(ctx, args)
 
@@ -52,6 +52,9 @@ def draw(
     ] = None,
     object_caption: Annotated[
         list[str] | None, Option(metavar="TEXT", help="Describes the --object before it.")
+    ] = None,
+    object_seed: Annotated[
+        list[int] | None, Option(metavar="N", help="Fixes the look of the --object before it.")
     ] = None,
     caption: Annotated[
         list[str] | None, Option(metavar="TEXT", help="Describes the scene. Several are averaged.")
@@ -88,3 +91,10 @@ def animate(
     loaded = whatwhere.load(model).to(device)
     drawn = whatwhere.animate(loaded, scenes, out, frames=frames, fps=fps, loop=cast("Any", loop), seed=seed)
     print(f"Wrote {out} ({len(drawn):,} frames, seed {drawn[0].seed})")
+
+
+@app.command()
+def export(model: ModelName, out: Annotated[Path, Option("--out", "-o", help="The .onnx file to write.")]) -> None:
+    """Write a model's generator as ONNX, to draw without PyTorch."""
+    difference = whatwhere.export(model, out)
+    print(f"Wrote {out}. On sample scenes, onnxruntime differs from PyTorch by at most {difference:.1e}.")

@@ -59,25 +59,30 @@ def image_bytes(path: Path) -> bytes:
 
 
 def load_image(
-    path: Path, grey: bool, at_least: tuple[int, int] | None = None, crop: Crop | None = None
+    source: Path | bytes, grey: bool | None, at_least: tuple[int, int] | None = None, crop: Crop | None = None
 ) -> Image.Image:
     """Decode an image: upright, 8-bit, `L` or `RGB`, on white where it is transparent.
 
+    `source` is a file or its contents. With `grey=None`, it is grey if the file is.
     With `at_least`, an upright width and height, a large JPEG may come back reduced, but never below that size.
     """
     try:
         # Pillow warns from half of the limit on, which a 100-megapixel photo passes.
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(io.BytesIO(image_bytes(path)), formats=_DECODERS) as image,
+            Image.open(
+                io.BytesIO(image_bytes(source) if isinstance(source, Path) else source), "r", _DECODERS
+            ) as image,
         ):
+            grey = _is_grey(image) if grey is None else grey
             if at_least and not crop and isinstance(image, JpegImageFile):
                 image.draft(None, at_least[::-1] if _orientation(image) >= 5 else at_least)
             image.load()
             turn = _TO_UPRIGHT.get(_orientation(image))  # Pillow turns a TIFF itself on loading, and drops its tag.
             plain = _on_white(_eight_bit(image)).convert("L" if grey else "RGB")
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
-        raise WhatwhereError(f"{path} cannot be read as an image: {_cause(error)}. Replace or remove it.") from error
+        name = source if isinstance(source, Path) else "The file"
+        raise WhatwhereError(f"{name} cannot be read as an image: {_cause(error)}. Replace or remove it.") from error
     plain.info = {}  # A leftover orientation or colour profile would be applied again to a saved copy.
     upright = plain if turn is None else plain.transpose(turn)
     return upright.crop(crop) if crop else upright

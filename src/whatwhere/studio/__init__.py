@@ -1,0 +1,1 @@
+"""The browser editor, and the HTTP API behind it."""
