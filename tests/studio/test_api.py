@@ -72,12 +72,14 @@ def test_each_sample_is_drawn_as_the_library_draws_it(studio, name):
         (DRAW, b"\xff{", 422, "body is not valid JSON"),
         (DRAW, "[" * 100_000, 422, "body is not valid JSON"),
         (DRAW, [SCENE], 422, "body is not a scene"),
+        (f"{DRAW}?off=global&background=x", SCENE, 422, "off: "),
+        ("/api/models/digits/code?off=global&background=x", SCENE, 422, "off: "),
         (f"{DRAW}?off=both", SCENE, 422, "off: "),
         (f"{DRAW}?background=pyproject.toml", SCENE, 410, "background: "),
         ("/api/models/digit/draw", SCENE, 404, "name: there is no model 'digit'. Did you mean 'digits'?"),
         ("/api/models/digits/layout?seed=x", None, 422, "seed: "),
         ("/api/models/digits/layout?seed=1&caption=two", None, 422, "caption: "),
-        ("/api/photos", "text", 422, "The file cannot be read as an image"),
+        ("/api/photos", "text", 422, "body: The file cannot be read as an image"),
         ("/api/photos?longest=0", "", 422, "longest: "),
     ],
     ids=lambda value: str(value)[:24].encode("ascii", "replace").decode(),
@@ -201,6 +203,14 @@ def test_a_run_in_progress_is_followed(unsaved_run, toy_model):
         after = studio.ask("/api/models").json()[0]
         assert (after["name"], after["steps"]) == ("run", before["steps"] + 1)
         assert after["revision"] != before["revision"]
+
+
+def test_a_model_that_cannot_draw_is_named(tmp_path):
+    model = whatwhere.load("birds")
+    model.generator.figure_prior.roots.fill_(np.nan)
+    model.save(tmp_path / "broken.safetensors")
+    with pytest.raises(WhatwhereError, match=r"broken\.safetensors cannot draw"):
+        stock(tmp_path / "broken.safetensors")
 
 
 def test_a_run_with_a_bundled_name_gets_its_own(toy_model, tmp_path, monkeypatch):

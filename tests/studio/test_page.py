@@ -125,6 +125,39 @@ def test_the_keyboard_does_what_the_pointer_does(visit):
     assert editor.scene()["objects"][1]["box"] == pytest.approx([0.1 + 2 / 64, 0.1, 0.25, 0.3 + 1 / 64], abs=2e-4)
 
 
+def test_escape_cancels_a_drag_and_leaves_the_history_whole(visit):
+    editor = visit("digits", THREE)
+    page = editor.page
+    page.get_by_label("width").press("ArrowUp")
+    editor.do("undo")
+    page.mouse.move(*editor.place(0.2, 0.2))
+    page.mouse.down()
+    page.mouse.move(*editor.place(0.6, 0.6), steps=3)
+    page.keyboard.press("Escape")
+    page.mouse.up()
+    assert editor.scene()["objects"] == [THREE]
+    page.evaluate(
+        """() => ['[data-do="redo"]', '[title="digits"]'].forEach((it) => document.querySelector(it).click())"""
+    )
+    assert editor.scene()["objects"][0]["box"] == [0.1, 0.1, 0.26, 0.3]
+
+
+def test_what_has_not_been_drawn_yet_can_be_edited_and_late_answers_undo_nothing(visit):
+    editor, held = visit("birds"), []
+    page = editor.page
+    page.wait_for_selector('#strip[aria-busy="false"]')
+    page.route("**/api/models/birds/*", lambda route: held.append(route))
+    for key in ("l", "d", "d", "ArrowLeft", "Escape"):
+        page.keyboard.press(key)
+    expect(page.locator("#strip button:enabled")).to_have_count(0)
+    scene = editor.scene()
+    with page.expect_response("**/complete*") as answer:
+        page.unroute_all(behavior="ignoreErrors")
+    answer.value.finished()
+    editor.settle()
+    assert (len(scene["objects"]), editor.scene(), page.inner_text("#status")) == (3, scene, "")
+
+
 def test_a_finger_drags_on_a_phone(visit):
     editor = visit("digits", THREE, viewport={"width": 390, "height": 780}, has_touch=True, is_mobile=True)
     finger = editor.page.context.new_cdp_session(editor.page)
@@ -249,8 +282,13 @@ def test_a_label_that_is_markup_shows_as_text(visit):
 def test_the_page_follows_a_run_in_progress(visit, unsaved_run, toy_model):
     with running({name: entry for name, entry in stock(unsaved_run).items() if name in ("run", "digits")}) as studio:
         editor = visit(address=studio.address)
+        editor.page.mouse.move(*editor.place(0.1, 0.9))
+        editor.page.mouse.down()
         toy_model.save(path := unsaved_run / "model.safetensors")
         expect(editor.page.locator('#models [aria-pressed="true"]')).to_have_text("run")
+        editor.page.mouse.move(*editor.place(0.3, 0.7))
+        editor.page.mouse.up()
+        expect(editor.page.locator('[data-do="undo"]')).to_be_disabled()
         before, later = editor.picture(), whatwhere.load(path)
         later.header.provenance.steps = 12345
         later.generator.object.head.bias.data += 0.2

@@ -32,7 +32,7 @@ _PIXELS_PER_BATCH = 2**18
 
 
 @contextmanager
-def _explained(place: str = "") -> Iterator[None]:
+def explained(place: str = "") -> Iterator[None]:
     """Turn a fault in a scene into one error, which begins with `place` if that is given."""
     try:
         yield
@@ -79,7 +79,7 @@ class Model:
         What this model cannot honour is an error, which begins with `place` if that is given. With a `photo` to
         draw onto, the boxes that it chooses follow that photo's camera.
         """
-        with _explained(place):
+        with explained(place):
             return self._completion.complete(scene, partial(self.camera_in, photo.image) if photo else None)
 
     def read(self, scene: SceneLike) -> Scene:
@@ -88,7 +88,7 @@ class Model:
 
     def implied(self, scene: Scene, seed: int, place: str = "") -> list[SceneObject]:
         """The objects that `complete` starts from: the scene's own, or without that key those of its caption."""
-        with _explained(place):
+        with explained(place):
             return self._completion.implied(scene, seed)
 
     def invent(
@@ -108,13 +108,13 @@ class Model:
         of `size` pixels, the scene holds only objects to add: at least one, if there is room to keep off the others.
         They follow the photo's `camera`, which `camera_in` measures.
         """
-        with _explained():
+        with explained():
             there = None if beside is None else self.read({"objects": list(beside)}).objects
             return self._completion.invent(Scene(seed=seed, caption=caption), balance, there, size, camera)
 
     def seed_for(self, scene: SceneLike, seed: int) -> int:
         """A seed for `scene` that follows from `seed`. Where the model's camera slips, it suits the scene's boxes."""
-        with _explained():
+        with explained():
             return self._completion.seed_for(self.read(scene), seed)
 
     @torch.inference_mode()
@@ -137,9 +137,16 @@ class Model:
         """
         if background is None:
             return self._draw([self.complete(scene)], off)[0]
-        if off is not None:
-            raise WhatwhereError("The photo takes the global pathway's place. Give a background or off, not both.")
+        self.check_off(off, onto_photo=True)
         return draw_onto(self, scene, background)
+
+    def check_off(self, off: Pathway | None, onto_photo: bool = False) -> None:
+        """Stop if this pathway cannot be switched off."""
+        if off is not None and onto_photo:
+            raise WhatwhereError("The photo takes the global pathway's place. Give a background or off, not both.")
+        if off is not None and off not in (pathways := self.generator.pathways):
+            remedy = suggest(off, pathways) if pathways else "It was trained without an object pathway."
+            raise WhatwhereError(f"This model has no pathway {off!r} to switch off. {remedy}")
 
     def draw_many(self, scenes: Iterable[SceneLike], off: Pathway | None = None) -> Iterator[Image.Image]:
         """The same pictures as `draw` gives, made in batches as they are asked for."""
@@ -163,9 +170,7 @@ class Model:
 
     def request(self, scenes: Sequence[Scene], off: Pathway | None = None) -> Request:
         """Completed scenes in the form that the generator takes."""
-        if off is not None and off not in (pathways := self.generator.pathways):
-            remedy = suggest(off, pathways) if pathways else "It was trained without an object pathway."
-            raise WhatwhereError(f"This model has no pathway {off!r} to switch off. {remedy}")
+        self.check_off(off)
         objects = [obj for scene in scenes for obj in scene.objects]
         if "caption" in self.generator.inputs:
             for caption in (caption for part in (*scenes, *objects) for caption in part.captions):

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from whatwhere.errors import UnreadText
 from whatwhere.models.family import Pathway
-from whatwhere.models.model import Model
+from whatwhere.models.model import Model, explained
 from whatwhere.models.onto import require_layers
 from whatwhere.models.photo import Photo
 from whatwhere.pictures import write_png
@@ -36,7 +36,7 @@ Background = Annotated[str | None, Query(description="The `id` of a photo from `
 
 class Refusal(BaseModel):
     detail: str
-    """Begins with the field at fault, such as `objects[1].box`."""
+    """Names the field at fault, such as `objects[1].box`."""
 
 
 class Kept(BaseModel):
@@ -105,11 +105,20 @@ class Desk:
             raise HTTPException(410, f"{field}: this photo is not kept. Post it to /api/photos again.")
         return photo
 
-    def ground(self, model: Model, background: str | None) -> Photo | None:
+    def ground(self, model: Model, background: str | None, off: Pathway | None = None) -> Photo | None:
+        """The photo to draw onto, if the model can honour both options."""
+        with explained("off"):
+            model.check_off(off, background is not None)
         if background is None:
             return None
-        require_layers(model)
+        with explained("background"):
+            require_layers(model)
         return self.photo(background)
+
+    def keep(self, file: bytes, longest: int | None) -> Kept:
+        with explained("body"):
+            name, photo = self.album.add(file, longest)
+        return Kept(id=name, size=photo.image.size)
 
 
 def routes(desk: Desk) -> APIRouter:
@@ -134,7 +143,7 @@ def routes(desk: Desk) -> APIRouter:
 
         def work(model: Model, scene: dict[str, Any]) -> Response:
             with warnings.catch_warnings(record=True, action="always", category=UnreadText) as caught:
-                image = model.draw(scene, off, desk.ground(model, background))
+                image = model.draw(scene, off, desk.ground(model, background, off))
             notes = dict.fromkeys(str(note.message) for note in caught or () if note.category is UnreadText)
             return _png(image, {"Whatwhere-Notes": json.dumps(list(notes)[:_MOST_NOTES])})
 
@@ -169,7 +178,7 @@ def routes(desk: Desk) -> APIRouter:
         """The command and the Python that draw the same picture."""
 
         def work(model: Model, given: dict[str, Any]) -> Snippets:
-            completed = model.complete(given, photo=desk.ground(model, background))
+            completed = model.complete(given, photo=desk.ground(model, background, off))
             scene = model.read(given)
             settled = scene.seed is not None and "objects" in given and all(obj.label for obj in scene.objects)
             return snippets(desk.entries[name].source, scene if settled else completed, off, background is not None)
@@ -183,8 +192,7 @@ def routes(desk: Desk) -> APIRouter:
     ) -> Kept:
         """Keep an image file in memory, as a background."""
         body = await _read(request, MOST_PHOTO_BYTES)
-        name, photo = await desk.do(request, lambda: desk.album.add(body, longest))
-        return Kept(id=name, size=photo.image.size)
+        return await desk.do(request, lambda: desk.keep(body, longest))
 
     @api.get("/photos/{id}", **_GIVES_PNG)
     async def photo(request: Request, id: str) -> Response:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from whatwhere.errors import UnreadText, WhatwhereError
 from whatwhere.files import RUN_RECORD
 from whatwhere.models.family import Input, Pathway
-from whatwhere.models.header import BUNDLED, MODEL_FILE, model_path
+from whatwhere.models.header import BUNDLED, MODEL_FILE, REMEDY, model_path
 from whatwhere.models.model import Model, load
 from whatwhere.models.samples import invents, sample_scene
 
@@ -49,8 +49,11 @@ class Entry:
         if (revision := self.path.stat().st_mtime_ns // 1000) == self._revision:
             return
         self._revision, model = revision, load(self.path)
-        with warnings.catch_warnings(action="ignore", category=UnreadText):
-            model.draw(sample_scene(model, 1))  # The first picture takes many times as long as the others.
+        try:
+            with warnings.catch_warnings(action="ignore", category=UnreadText):
+                model.draw(sample_scene(model, 1))  # The first picture takes many times as long as the others.
+        except RuntimeError as error:
+            raise WhatwhereError(f"{self.path} cannot draw ({error}). {REMEDY}") from None
         self.model = model
 
     def current(self) -> Model | None:

@@ -1,10 +1,9 @@
 // What the buttons and keys do to the scene.
 
 import * as api from "./api.js";
-import { adopted, between, captionText, carry, clamp, newSeed, own, parse, partsOf, round, shifted, stringify } from "./scenes.js";
+import { MIDDLE, adopted, between, captionText, carry, clamp, newSeed, own, parse, partsOf, round, shifted, stringify } from "./scenes.js";
 import { boxOf, edit, job, redo, selection, set, state, stored, turnTo, undo, watch } from "./store.js";
 
-const MIDDLE = [0.35, 0.35, 0.3, 0.3];
 const BESIDE = [0.04, 0.04];
 
 export const takes = (input) => state.model.inputs.includes(input);
@@ -38,11 +37,12 @@ export async function chooseModel(model) {
   turnTo(model, stored(model) ?? { work: { scene: await sceneFrom(await api.sample(model), { model }), photo: null } });
 }
 
-/** Edit with the server's answer, unless another model has been chosen while it was on its way. */
-async function editWith(ask, change) {
-  const task = job();
+/** Edit with the server's answer, unless it comes too late: after another model, an undo or, if it `replaces` all, an edit. */
+export async function editWith(ask, change, replaces = false) {
+  const [task, { work, future }] = [job(), state];
   const answer = await ask(task);
-  if (task.model.name === state.model.name) edit((work) => change(work, answer));
+  const late = task.model.name !== state.model.name || state.future.length > future.length || (replaces && state.work !== work);
+  if (!late) edit((work) => change(work, answer));
 }
 
 export function replaceScene(work, scene) {
@@ -71,7 +71,7 @@ function stepThrough(by) {
 }
 
 function placeOf(object, name) {
-  const [x, y, width, height] = boxOf(object) ?? MIDDLE;
+  const [x, y, width, height] = boxOf(object);
   const middle = [round(x + width / 2), round(y + height / 2)];
   return own(object.keypoints, name) ?? own(state.drawn.get(object.id)?.keypoints, name) ?? middle;
 }
@@ -113,7 +113,7 @@ export const actions = {
   raise: reorder(1),
   lower: reorder(-1),
 
-  sample: () => editWith(async ({ model }) => sceneFrom(await api.sample(model), { model }), replaceScene),
+  sample: () => editWith(async ({ model }) => sceneFrom(await api.sample(model), { model }), replaceScene, true),
 
   async layout() {
     if (!state.model.layouts) return;
@@ -121,6 +121,7 @@ export const actions = {
     await editWith(
       async (task) => sceneFrom(await api.layout(task, captionText(caption).split("\n")[0]), task),
       (work, scene) => replaceScene(work, caption ? { ...scene, caption } : scene),
+      true,
     );
   },
 

@@ -1,6 +1,6 @@
 // Scenes, pictures and photos on their way in and out.
 
-import { attempt, chooseModel, replaceScene, sceneFrom } from "./actions.js";
+import { attempt, chooseModel, editWith, replaceScene, sceneFrom } from "./actions.js";
 import * as api from "./api.js";
 import { byId, html } from "./dom.js";
 import { sceneIn } from "./png.js";
@@ -15,6 +15,9 @@ function download(file, name) {
   setTimeout(() => URL.revokeObjectURL(href), 60e3);
 }
 
+/** What the server calls the request's body is the user's file. */
+const about = (name, error) => new Error(error.message.replace(/^(body\b)?/, (body) => (body ? name : `${name}: `)));
+
 /** With the model on show if that can draw it, and otherwise with the first that can. */
 async function openScene(text, name) {
   let fault = null;
@@ -24,13 +27,13 @@ async function openScene(text, name) {
     if (model.name !== state.model.name) await chooseModel(model);
     return edit((work) => replaceScene(work, scene));
   }
-  throw new Error(`${name}: ${fault.message.replace(/^body/, "it")}`);
+  throw about(name, fault);
 }
 
 async function usePhoto(file) {
   if (!state.model.backgrounds) throw new Error(`${file.name} holds no scene, and this model cannot draw onto photos.`);
-  const photo = await api.keepPhoto(state.model, file);
-  edit((work) => void (work.photo = photo));
+  const keep = ({ model }) => api.keepPhoto(model, file).catch((error) => Promise.reject(about(file.name, error)));
+  await editWith(keep, (work, photo) => void (work.photo = photo));
 }
 
 async function take(file, as) {

@@ -2,7 +2,7 @@
 
 import { attempt, chooseModel, relabel, takes, withObject } from "./actions.js";
 import { byId, html, hue, refill } from "./dom.js";
-import { between, captionOf, captionText, carry, own, partsOf } from "./scenes.js";
+import { between, captionOf, captionText, carry, clamp, own, partsOf } from "./scenes.js";
 import { boxOf, edit, selection, set, state, watch } from "./store.js";
 
 const button = (action) => document.querySelector(`[data-do="${action}"]`);
@@ -106,7 +106,7 @@ watch(() => {
   button("lower").disabled = object === scene.objects[0];
   button("raise").disabled = object === scene.objects.at(-1);
   boxInputs.forEach((input, number) => {
-    if (input !== document.activeElement) input.value = boxOf(object)?.[number].toFixed(3) ?? "";
+    if (input !== document.activeElement) input.value = boxOf(object)[number].toFixed(3);
   });
 });
 
@@ -126,6 +126,14 @@ byId("loose").addEventListener("change", ({ target }) =>
 
 boxInputs.forEach((input, number) => {
   input.addEventListener("blur", () => set({}));
+  // The browser's own step would be 1, which is the whole picture.
+  input.addEventListener("keydown", (event) => {
+    const step = { ArrowUp: 0.01, ArrowDown: -0.01 }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    input.value = clamp(input.valueAsNumber + step).toFixed(3);
+    input.dispatchEvent(new Event("input"));
+  });
   input.addEventListener("input", () => {
     if (!input.validity.valid || input.value === "") return;
     const change = (object) => {

@@ -1,6 +1,7 @@
 // Scenes as the page holds them. A seed is a string, since it may not fit a double, and each object has an `id`.
 
 const LEAST_SIDE = 0.01;
+export const MIDDLE = [0.35, 0.35, 0.3, 0.3];
 
 export const newSeed = () => String(crypto.getRandomValues(new Uint32Array(1))[0]);
 
@@ -43,6 +44,13 @@ export function between(first, second) {
     return [start, round(clamp(Math.max(first[axis], second[axis]), start + LEAST_SIDE) - start)];
   });
   return [x, y, width, height];
+}
+
+/** For a posed object that has no box yet. */
+export function aroundPinned(object) {
+  const points = Object.values(object.keypoints ?? {}).filter(Boolean);
+  const corner = (pick, margin) => [0, 1].map((axis) => pick(...points.map((point) => point[axis])) + margin);
+  return points.length ? between(corner(Math.min, -0.05), corner(Math.max, 0.05)) : MIDDLE;
 }
 
 export const shifted = (box, by) => box.map((value, n) => (n < 2 ? round(clamp(value + by[n], 0, 1 - box[n + 2])) : value));

@@ -45,7 +45,6 @@ function keypoints(object) {
 
 function marked(object, named) {
   const box = boxOf(object);
-  if (!box) return [];
   const chosen = object.id === state.selected;
   const grips = (role, names) =>
     (chosen ? names : []).map((name) => {
@@ -82,7 +81,7 @@ function pointOf(event) {
 
 /** The smallest box wins, or one that lies within another could never be taken. The selected one has an advantage. */
 function objectAt([x, y]) {
-  const holds = (box) => box && x >= box[0] && x <= box[0] + box[2] && y >= box[1] && y <= box[1] + box[3];
+  const holds = (box) => x >= box[0] && x <= box[0] + box[2] && y >= box[1] && y <= box[1] + box[3];
   const size = (object) => boxOf(object)[2] * boxOf(object)[3] * (object.id === state.selected ? 0.5 : 1);
   return state.work.scene.objects.findLast((object, _, all) => {
     return holds(boxOf(object)) && all.every((other) => !holds(boxOf(other)) || size(other) >= size(object));
@@ -124,6 +123,11 @@ function drawing(start) {
 
 let drag = null;
 
+// A run's first model may take the page over at any moment.
+watch(() => {
+  if (drag && drag.model !== state.model.name) drag = null;
+});
+
 marks.addEventListener("pointerdown", (event) => {
   if (drag || event.button !== 0 || !state.model?.inputs.includes("objects")) return;
   const start = pointOf(event);
@@ -133,7 +137,7 @@ marks.addEventListener("pointerdown", (event) => {
   const room = state.work.scene.objects.length < state.model.most_objects;
   let change = room ? drawing(start) : () => {};
   if (object) change = part ? placing(object, part) : grip ? resizing(object, grip) : reshaping(object, shifted, false);
-  drag = { pointer: event.pointerId, start, from: event, change, name: Symbol(), moved: false };
+  drag = { model: state.model.name, pointer: event.pointerId, start, from: event, change, name: Symbol(), moved: false };
   // Touches are sent to the element that they began on, which is about to be replaced.
   marks.setPointerCapture(event.pointerId);
   set({ selected: object?.id ?? null, part: part ?? null });

@@ -1,6 +1,7 @@
 // All that the page knows, with its history. Each model's work is kept in the browser, so a reload loses nothing.
 
 import { hash } from "./dom.js";
+import { aroundPinned } from "./scenes.js";
 
 const MOST_STEPS = 100;
 const PAUSE = 300; // In ms, after which the work is written down.
@@ -26,6 +27,7 @@ export const state = {
 
 const listeners = [];
 let gesture = null;
+let beforeGesture = null;
 let timer = null;
 
 export const watch = (listener) => listeners.push(listener);
@@ -39,7 +41,7 @@ export const job = () => ({ model: state.model, ...state.work, off: state.work.p
 
 export const selection = (scene = state.work.scene) => scene.objects.find((object) => object.id === state.selected);
 
-export const boxOf = (object) => object.box ?? state.drawn.get(object.id)?.box;
+export const boxOf = (object) => object.box ?? state.drawn.get(object.id)?.box ?? aroundPinned(object);
 
 function become(work, past, future, changes) {
   set({ work, past: past.slice(-MOST_STEPS), future, message: null, ...changes });
@@ -52,9 +54,10 @@ export function edit(change, name = null) {
   const work = structuredClone(state.work);
   const changes = change(work);
   if (JSON.stringify(work) === JSON.stringify(state.work)) return set(changes);
-  const past = name !== null && name === gesture ? state.past : [...state.past, state.work];
+  if (name === null || name !== gesture) beforeGesture = [state.work, state.past, state.future];
   gesture = name;
-  become(work, past, [], changes);
+  const [first, past] = beforeGesture;
+  become(work, [...past, first], [], changes);
 }
 
 export function undo() {
@@ -71,13 +74,11 @@ export function redo() {
 export function abandon(name) {
   if (name !== gesture) return;
   gesture = null;
-  become(state.past.at(-1), state.past.slice(0, -1), []);
+  become(...beforeGesture);
 }
 
 // Two runs may have the same name, and a scene of one may mean nothing to the other.
 export const keyOf = (model) => `work ${model.name} ${hash(JSON.stringify([model.labels, model.parts, model.inputs]))}`;
-
-export const stored = (model) => JSON.parse(localStorage.getItem(keyOf(model)));
 
 function persist() {
   if (timer === null) return;
@@ -92,6 +93,11 @@ function persist() {
     }
   }
   set({ message: { text: "The browser has no room to keep this scene. Save it as JSON.", fault: true } });
+}
+
+export function stored(model) {
+  persist();
+  return JSON.parse(localStorage.getItem(keyOf(model)));
 }
 
 /** Turn to a model, with its `stored` work or a new one. */

@@ -60,19 +60,20 @@ async function fill() {
   strip.setAttribute("aria-busy", false);
 }
 
+/** A slot can be chosen only while it shows what it would give. */
+const disable = () => slots.forEach((slot) => (slot.button.disabled = true));
+
 function restart() {
   round += 1;
   strip.setAttribute("aria-busy", true);
   clearTimeout(timer);
   // If the scene cannot be drawn, the picture itself says why.
-  timer = setTimeout(() => fill().catch(() => slots.forEach((slot) => (slot.button.disabled = true))), REST);
+  timer = setTimeout(() => fill().catch(disable), REST);
 }
 
 export function moreVariations() {
-  for (const slot of slots) {
-    slot.seeds.clear();
-    slot.button.disabled = true;
-  }
+  for (const slot of slots) slot.seeds.clear();
+  disable();
   restart();
 }
 
@@ -80,6 +81,7 @@ watch(() => {
   const now = [state.model, state.work, state.off, varied()];
   if (now.every((value, number) => value === asked[number])) return;
   const another = state.model.name !== asked[0]?.name;
+  if (varied() !== asked[3]) disable();
   asked = now;
   byId("varied").textContent = varied() ? "Variations of the selected object" : "Variations";
   (another ? moreVariations : restart)();
