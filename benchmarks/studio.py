@@ -28,7 +28,7 @@ MOVES, CLIENTS, SCENES = 150, 16, 40
 STOPWATCH = """() => {
   window.lags = [];
   let moved = null, shown = null;
-  addEventListener("pointermove", (event) => (moved = event.timeStamp), true);
+  addEventListener("pointerrawupdate", (event) => (moved = event.timeStamp), true);
   const send = window.fetch, paint = CanvasRenderingContext2D.prototype.drawImage;
   window.fetch = (address, options) => {
     if (address.includes("/draw")) shown = moved;

@@ -222,6 +222,11 @@ def test_a_run_with_a_bundled_name_gets_its_own(toy_model, tmp_path, monkeypatch
     assert (list(entries)[:2], entries["my-chess"].source) == (["my-chess", "digits"], "./chess")
 
 
+def test_answers_are_sent_without_waiting_to_fill_a_packet():
+    with listen(0) as listener, socket.create_connection(listener.getsockname()), listener.accept()[0] as connection:
+        assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+
+
 def test_a_port_that_is_taken_or_a_missing_model_is_named():
     with listen(0) as taken, pytest.raises(WhatwhereError, match=r"Cannot listen on port \d+: .* Give another port"):
         whatwhere.serve(port=taken.getsockname()[1])

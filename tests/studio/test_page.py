@@ -222,6 +222,7 @@ def test_what_is_saved_draws_the_same_picture_here_and_on_the_command_line(visit
     editor.page.fill("#caption", "a blue bird ☃")
     picture, files = editor.picture(), {"a.json": editor.saved("saveScene"), "a.png": editor.saved("savePicture")}
     (tmp_path / "a.json").write_bytes(files["a.json"])
+    editor.page.wait_for_selector('#strip[aria-busy="false"]')  # While the server draws, it catches all warnings.
     with pytest.warns(whatwhere.UnreadText):
         draw_files(studio.entries["birds"].model, tmp_path / "b.png", tmp_path / "a.json")
     assert (

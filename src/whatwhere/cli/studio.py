@@ -23,4 +23,7 @@ def studio(
     browser: Annotated[bool, Option(help="Open the page, if this is a terminal.")] = True,
 ) -> None:
     """Compose scenes by hand in a browser: drag a box, and the picture follows."""
+    import torch
+
+    torch.set_num_threads(max(torch.get_num_threads() // 2, 1))  # The browser needs cores too.
     whatwhere.serve(model, port, browser and sys.stdout.isatty())

@@ -51,9 +51,12 @@ def make_app(entries: dict[str, Entry]) -> FastAPI:
 
 def listen(port: int) -> socket.socket:
     try:
-        return socket.create_server((HOST, port))
+        listener = socket.create_server((HOST, port))
     except (OSError, OverflowError) as error:
         raise WhatwhereError(f"Cannot listen on port {port}: {error}. Give another port, or 0 for any.") from None
+    # Connections inherit this. Without it, a small picture waits 40 ms for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
 
 
 def make_server(entries: dict[str, Entry]) -> uvicorn.Server:

@@ -3,7 +3,7 @@
 import { attempt, chooseModel, relabel, takes, withObject } from "./actions.js";
 import { byId, html, hue, refill } from "./dom.js";
 import { between, captionOf, captionText, carry, clamp, own, partsOf } from "./scenes.js";
-import { boxOf, edit, selection, set, state, watch } from "./store.js";
+import { boxOf, edit, render, selection, set, state } from "./store.js";
 
 const button = (action) => document.querySelector(`[data-do="${action}"]`);
 const boxInputs = [...byId("box").querySelectorAll("input")];
@@ -81,7 +81,7 @@ function showCaption(field, caption) {
   if (captionText(captionOf(field.value)) !== captionText(caption)) field.value = captionText(caption);
 }
 
-watch(() => {
+render(() => {
   const { scene, photo } = state.work;
   const object = selection();
   const holds = conditions(object);

@@ -3,7 +3,7 @@
 import { newObject } from "./actions.js";
 import { byId, hue, svg } from "./dom.js";
 import { between, carry, clamp, own, partsOf, round, shifted } from "./scenes.js";
-import { abandon, boxOf, edit, selection, set, state, watch } from "./store.js";
+import { abandon, boxOf, edit, render, selection, set, state, watch } from "./store.js";
 
 const marks = byId("marks");
 const SLACK = 4; // In pixels, up to which a drag is a click.
@@ -66,7 +66,7 @@ function marked(object, named) {
   );
 }
 
-watch(() => {
+render(() => {
   const { objects } = state.work.scene;
   const ordered = objects.toSorted((a, b) => (a.id === state.selected) - (b.id === state.selected));
   const named = objects.length <= MOST_NAMED && state.model.labels.length > 1;
@@ -156,7 +156,8 @@ function cancel() {
   drag = null;
 }
 
-marks.addEventListener("pointermove", follow);
+// Where there are raw updates, they come up to a frame sooner.
+marks.addEventListener("onpointerrawupdate" in marks ? "pointerrawupdate" : "pointermove", follow);
 marks.addEventListener("pointerup", (event) => {
   follow(event);
   if (event.pointerId === drag?.pointer) drag = null;

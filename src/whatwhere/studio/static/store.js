@@ -32,6 +32,17 @@ let timer = null;
 
 export const watch = (listener) => listeners.push(listener);
 
+/** As `watch`, but once a frame, so that a request never waits for the page to be brought up to date. */
+export function render(listener) {
+  let frame = null;
+  watch(() => {
+    frame ??= requestAnimationFrame(() => {
+      frame = null;
+      listener();
+    });
+  });
+}
+
 export function set(changes) {
   Object.assign(state, changes);
   for (const listener of listeners) listener();
