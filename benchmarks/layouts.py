@@ -29,7 +29,7 @@ Layouts = list[tuple[Ints, Floats]]
 
 def real(data: Dataset, spec: DataSpec) -> Layouts:
     known = Dataset(s for s in data if all(obj.label in spec.labels for obj in s.scene.objects))
-    _, totals, _, labels, boxes = examples_of(known, spec, Feed(spec.size, 1), np.random.default_rng(1))
+    _, totals, _, labels, boxes = examples_of(known, spec, Feed(spec.size, 1), np.random.default_rng(1), None)
     ends = totals.cumsum()[:-1]
     return list(zip(np.split(labels, ends), np.split(boxes, ends, axis=1), strict=True))
 
