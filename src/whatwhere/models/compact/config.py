@@ -120,6 +120,11 @@ class CompactConfig(Config):
             raise ValueError("slip: a fixed camera's photos cannot be flipped or zoomed. Leave one of them out.")
         return self
 
+    @property
+    def plain_ground(self) -> bool:
+        """Whether the background is all but exact, so that every error in a frame is the object's own."""
+        return not (self.clutter or self.slip)
+
     def _spec(self, data: Dataset) -> DataSpec:
         spec = DataSpec.of(data, self.size)
         return spec.with_keypoints(data) if self.keypoints else spec
