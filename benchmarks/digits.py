@@ -4,46 +4,22 @@ Layouts come from MNIST's test digits, which neither the model nor the judge has
 """
 
 import argparse
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import mean
 
-import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 import whatwhere
-from benchmarks.judge import Judge, frechet
-from whatwhere import Model, Scene, SceneObject
-from whatwhere.data.multi_mnist import SIZE, multi_mnist, read_mnist, scatter, trim
+from whatwhere import Model, Scene
+from whatwhere.data.multi_mnist import BOTTOM, multi_mnist, read_mnist
+from whatwhere.evaluation.papers.inception import frechet_distance
+from whatwhere.experiments.digit_layouts import Mnist, digit_judge, layouts
+from whatwhere.experiments.judge import Judge, drawn
 
 DIGITS = 5001
 """In each sample."""
 SAMPLES = 10
-
-Mnist = tuple[NDArray[np.uint8], NDArray[np.uint8]]
-
-
-def drawn(model: Model, scenes: Iterable[Scene], first_seed: int = 0) -> Iterable[tuple[Image.Image, Scene]]:
-    seeded = [scene.model_copy(update={"seed": first_seed + n}) for n, scene in enumerate(scenes)]
-    return zip(model.draw_many(seeded), seeded, strict=True)
-
-
-def layouts(test: Mnist, count: int, scale: float = 1, rows: tuple[int, int] = (0, SIZE)) -> list[Scene]:
-    """Scenes of `count` boxes that do not overlap, with the labels and sizes (times `scale`) of real digits."""
-    rng = np.random.default_rng(0)
-    scenes: list[Scene] = []
-    while len(scenes) * count < DIGITS:
-        chosen = rng.integers(len(test[0]), size=count)
-        sizes = np.rint([np.multiply(trim(test[0][i]).shape[::-1], scale) for i in chosen]).astype(int)
-        for _ in range(200):  # The same digits are tried again and again, so that narrow ones are hardly favoured.
-            if (corners := scatter(sizes, np.array([rows] * count), rng)) is not None:
-                boxes = (np.hstack([corners, sizes]) / SIZE).tolist()
-                objects = [SceneObject(label=str(test[1][i]), box=box) for i, box in zip(chosen, boxes, strict=True)]
-                scenes.append(Scene(objects=objects))
-                break
-    return scenes
 
 
 class Reference:
@@ -59,8 +35,8 @@ class Reference:
 
         self._judge, self._unseen = judge, samples(test, 100)
         self._parts = {
-            "training": [judge.read(sample)[1] for sample in samples(train, 200)],
-            "test": [judge.read(sample)[1] for sample in samples(test, 300)],
+            "training": [judge.read(sample).features for sample in samples(train, 200)],
+            "test": [judge.read(sample).features for sample in samples(test, 300)],
         }
         self.real = {
             "real test digits": self.score(self._unseen),
@@ -68,8 +44,11 @@ class Reference:
         }
 
     def score(self, samples: Iterable[Iterable[tuple[Image.Image, Scene]]]) -> dict[str, float]:
-        accuracies, features, strays = zip(*map(self._judge.read, samples), strict=True)
-        distances = {f"distance from {name}": mean(map(frechet, features, part)) for name, part in self._parts.items()}
+        readings = list(map(self._judge.read, samples))
+        accuracies, features, strays = zip(*((r.accuracy, r.features, r.outside) for r in readings), strict=True)
+        distances = {
+            f"distance from {name}": mean(map(frechet_distance, features, part)) for name, part in self._parts.items()
+        }
         return {"read correctly, %": 100 * mean(accuracies), **distances, "ink outside, %": 100 * mean(strays)}
 
     def score_model(self, model: Model) -> dict[str, float]:
@@ -84,27 +63,28 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+")
     parser.add_argument("--mnist", type=Path)
-    parser.add_argument("--judge", type=Path, default=Path(tempfile.gettempdir()) / "whatwhere-judge.safetensors")
     parser.add_argument("--stress", action="store_true", help="also other numbers and sizes of digits")
     parser.add_argument("--bottom-half", action="store_true", help="also digits in the bottom half only")
     args = parser.parse_args()
-    judge, test = Judge(args.mnist, args.judge), read_mnist(args.mnist, "test")
-    reference = Reference(judge, read_mnist(args.mnist), test)
+    train, test = read_mnist(args.mnist), read_mnist(args.mnist, "test")
+    reference = Reference(judge := digit_judge(train), train, test)
     for name, figures in reference.real.items():
         report(name, figures)
 
     cases = {}
     if args.bottom_half:
-        cases["bottom half"] = layouts(test, 3, rows=(SIZE // 2, SIZE))
+        cases["bottom half"] = layouts(test, DIGITS, rows=[BOTTOM] * 10)
     if args.stress:
-        cases |= {f"{count} digits": layouts(test, count) for count in range(1, 9)}
-        cases |= {f"boxes at {scale}x": layouts(test, count, scale) for scale, count in ((0.7, 3), (1.4, 2), (2, 1))}
+        cases |= {f"{count} digits": layouts(test, DIGITS, count) for count in range(1, 9)}
+        cases |= {
+            f"boxes at {scale}x": layouts(test, DIGITS, count, scale) for scale, count in ((0.7, 3), (1.4, 2), (2, 1))
+        }
     for name in args.models:
         model = whatwhere.load(name)
         report(name, reference.score_model(model))
-        for case, scenes in cases.items():
-            accuracy, _, stray = judge.read(drawn(model, scenes))
-            print(f"  {case}: {accuracy:.2%} read correctly, {stray:.2%} of the ink outside")
+        for case, real in cases.items():
+            reading = judge.read(drawn(model, (scene for _, scene in real)))
+            print(f"  {case}: {reading.accuracy:.2%} read correctly, {reading.outside:.2%} of the ink outside")
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def trial_for(args, data, draw):
         training = whatwhere.Dataset((training[int(number)] for number in chosen), name=data.name)
     run = args.out / f"{data.name}-{args.photos or 'all'}-{draw}"
     photos = whatwhere.Dataset([*training, *select(data, "val", "test")], name=data.name)
-    model = whatwhere.train(photos, run, minutes=args.minutes, seed=draw, quiet=True)
+    model = whatwhere.train(photos, run, minutes=args.minutes, steps=args.generator_steps, seed=draw, quiet=True)
     print(f"{run}: {model.header.provenance.steps:,} steps on {model.header.provenance.device}", flush=True)
     recipe = Recipe(1, args.share, DEFAULT_BALANCE, args.whole, 0)
     return Trial(model, training, held_out, Setup.of(training, parts=False), Hardware.choose(), recipe, Reporter(True))
@@ -43,7 +43,8 @@ def main():
     parser.add_argument("-o", "--out", type=Path, required=True)
     parser.add_argument("--photos", type=int)
     parser.add_argument("--redraw", action="store_true")
-    parser.add_argument("--minutes", type=float, default=10, help="for the generator")
+    parser.add_argument("--minutes", type=float, help="for the generator: 10 by default")
+    parser.add_argument("--generator-steps", type=int, help="in place of --minutes")
     parser.add_argument("--steps", type=int, default=STEPS, help="for each detector")
     parser.add_argument("--images", type=int, default=1000, help="of each made kind")
     parser.add_argument("--share", type=float, default=0.5)

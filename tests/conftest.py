@@ -1,6 +1,8 @@
 """A tiny data set that a model can learn in seconds: red discs and blue squares on grey."""
 
 import os
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +13,8 @@ from safetensors.torch import save_file
 
 import whatwhere
 from whatwhere import Scene
+
+ARCHIVES = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
@@ -79,3 +83,42 @@ def toy_run(toys, tmp_path_factory):
 @pytest.fixture(scope="session")
 def toy_model(toy_run):
     return whatwhere.load(toy_run)
+
+
+@pytest.fixture
+def unpack(tmp_path):
+    """Public data, which is not part of the project."""
+
+    def unpack(name):
+        if not (ARCHIVES / f"{name}.zip").is_file():
+            pytest.skip(f"{name}.zip is not available")
+        with zipfile.ZipFile(ARCHIVES / f"{name}.zip") as archive:
+            archive.extractall(tmp_path / name)
+        return tmp_path / name
+
+    return unpack
+
+
+@pytest.fixture(scope="session")
+def detector_folder(tmp_path_factory):
+    """A tiny DETR, which is sure of three dogs in every image."""
+    transformers, folder = pytest.importorskip("transformers"), tmp_path_factory.mktemp("detector")
+    backbone = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4] * 4, depths=[1] * 4, layer_type="basic")
+    sizes = {"d_model": 8, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
+    config = transformers.DetrConfig(backbone_config=backbone, num_queries=3, id2label={0: "N/A", 1: "dog"}, **sizes)
+    torch.manual_seed(0)
+    network = transformers.DetrForObjectDetection(config)
+    network.class_labels_classifier.bias.data[1] = 10
+    network.save_pretrained(folder)
+    transformers.DetrImageProcessor().save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def dino(tmp_path_factory):
+    """A folder with a tiny, untrained DINOv2."""
+    transformers, folder = pytest.importorskip("transformers"), tmp_path_factory.mktemp("features")
+    torch.manual_seed(0)
+    config = transformers.Dinov2Config(hidden_size=32, num_hidden_layers=1, num_attention_heads=2, image_size=70)
+    transformers.Dinov2Model(config).save_pretrained(folder)
+    return str(folder)

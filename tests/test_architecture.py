@@ -7,11 +7,12 @@ import whatwhere
 
 LAYERS = [
     ["scene", "errors"],
-    ["files", "extras", "progress"],
+    ["files", "extras", "progress", "tables"],
     ["pictures", "clips", "scene_files", "data", "nn", "text"],
     ["models", "motion"],
     ["training", "drawing", "animation", "showcase", "checking", "synthesis", "exporting"],
     ["evaluation", "studio"],
+    ["experiments"],
     ["__init__"],
     ["cli"],
     ["__main__"],

@@ -164,7 +164,7 @@ def test_with_all_three_off_captions_alone_are_enough(train, captioned, tmp_path
     data = [replace(s, scene=Scene(caption=s.scene.caption)) for s in whatwhere.read_dataset(captioned)]
     model = train(preset, tmp_path, data, **OFF)
     assert raw(model, [Scene(caption="a disc")]).isfinite().all()
-    with pytest.raises(WhatwhereError, match="no layout encoding"):
+    with pytest.raises(WhatwhereError, match="trained without their places"):
         model.draw(scene_for(preset, DISC))
 
 

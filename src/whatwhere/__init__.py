@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from whatwhere.errors import UnreadText as UnreadText
     from whatwhere.errors import WhatwhereError as WhatwhereError
     from whatwhere.evaluation.api import evaluate as evaluate
+    from whatwhere.experiments.api import reproduce as reproduce
     from whatwhere.exporting import export as export
     from whatwhere.exporting import onnx_inputs as onnx_inputs
     from whatwhere.models.describe import info as info
@@ -56,6 +57,7 @@ _HOMES = {
     "onnx_inputs": "exporting",
     "read_dataset": "data.reading",
     "read_embeddings": "data.pickles",
+    "reproduce": "experiments.api",
     "save_png": "pictures",
     "serve": "studio.server",
     "synth": "synthesis.api",

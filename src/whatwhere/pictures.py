@@ -14,7 +14,7 @@ from whatwhere.scene import Scene
 
 _GAP = 4
 _DOT = 2.5  # The radius of a keypoint's mark, in pixels.
-_PAPER = (240, 240, 240)
+PAPER = (240, 240, 240)
 
 
 def save_png(image: Image.Image, path: str | Path) -> None:
@@ -64,7 +64,7 @@ def with_boxes(image: Image.Image, scene: Scene, zoom: int = 1) -> Image.Image:
 def sheet(rows: Sequence[Sequence[Image.Image]]) -> Image.Image:
     """Lay images out in rows."""
     heights = [max(image.height for image in row) + _GAP for row in rows]
-    page = Image.new("RGB", (max(sum(i.width + _GAP for i in row) for row in rows) + _GAP, sum(heights) + _GAP), _PAPER)
+    page = Image.new("RGB", (max(sum(i.width + _GAP for i in row) for row in rows) + _GAP, sum(heights) + _GAP), PAPER)
     for number, row in enumerate(rows):
         x = _GAP
         for image in row:

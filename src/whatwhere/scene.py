@@ -162,6 +162,11 @@ class SceneObject(_Captioned):
     seed: Seed | None = None
     """Fixes this object's look. By default it follows from the scene's seed and the object's place in the list."""
 
+    @property
+    def area(self) -> float:
+        """Of its box, as a share of the image, or 0 without one."""
+        return self.box[2] * self.box[3] if self.box else 0
+
 
 class Scene(_Captioned):
     """Objects in drawing order: later ones are in front."""

@@ -1,9 +1,7 @@
 """Public data sets as they were exported. They are not part of the project, so these tests skip without them."""
 
 import shutil
-import zipfile
 from collections import Counter
-from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -11,20 +9,6 @@ from PIL import Image
 from whatwhere.data.formats.poses import COCO_PARTS
 from whatwhere.data.holdout import resplit
 from whatwhere.data.reading import read_dataset
-
-ARCHIVES = Path(__file__).resolve().parents[3] / "shared" / "data"
-
-
-@pytest.fixture
-def unpack(tmp_path):
-    def unpack(name):
-        if not (ARCHIVES / f"{name}.zip").is_file():
-            pytest.skip(f"{name}.zip is not available")
-        with zipfile.ZipFile(ARCHIVES / f"{name}.zip") as archive:
-            archive.extractall(tmp_path / name)
-        return tmp_path / name
-
-    return unpack
 
 
 @pytest.mark.parametrize(

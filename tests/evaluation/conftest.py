@@ -97,13 +97,9 @@ def painter(photos, photo_run):
 
 
 @pytest.fixture(scope="package")
-def tiny(backbone, tmp_path_factory):
+def tiny(backbone, dino):
     """Options with which `evaluate` needs no download."""
-    transformers, folder = pytest.importorskip("transformers"), tmp_path_factory.mktemp("features")
-    torch.manual_seed(0)
-    config = transformers.Dinov2Config(hidden_size=32, num_hidden_layers=1, num_attention_heads=2, image_size=70)
-    transformers.Dinov2Model(config).save_pretrained(folder)
-    return {"backbone": backbone, "features": str(folder), "detector_steps": 120, "precision": "fp32", "quiet": True}
+    return {"backbone": backbone, "features": dino, "detector_steps": 120, "precision": "fp32", "quiet": True}
 
 
 @pytest.fixture

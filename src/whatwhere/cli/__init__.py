@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 import whatwhere
-from whatwhere.cli import data, drawing, evaluation, studio, synthesis, training
+from whatwhere.cli import data, drawing, evaluation, experiments, studio, synthesis, training
 from whatwhere.errors import UnreadText, WhatwhereError
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (drawing, studio, data, training, synthesis, evaluation):
+for commands in (drawing, studio, data, training, synthesis, evaluation, experiments):
     app.add_typer(commands.app)
 
 

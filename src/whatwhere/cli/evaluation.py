@@ -9,13 +9,20 @@ import typer
 from typer import Argument, Option
 
 import whatwhere
-from whatwhere.cli.options import Device, Json, ModelName, Precision
+from whatwhere.cli.options import Device, Json, Precision
 from whatwhere.errors import WhatwhereError
 
 app = typer.Typer()
 
 
-def _readable(figures: dict[str, Any]) -> str:
+def _metrics(figures: dict[str, Any]) -> list[str]:
+    from whatwhere.evaluation.papers.summary import tables
+
+    lines = ["{model} beside {images:,} real photos of {data}".format(**figures)]
+    return lines + [f"\n{table.markdown(escaped=False)}" for table in tables(figures["metrics"])]
+
+
+def _checks(figures: dict[str, Any]) -> list[str]:
     lines = ["{model} on {images:,} held-out photos of {data} ({split})\n".format(**figures)]
     for finding in figures["findings"].values():
         answer = {True: "yes", False: "NO", None: "unclear"}[finding["passed"]]
@@ -31,13 +38,20 @@ def _readable(figures: dict[str, Any]) -> str:
     for title, table in (("Real-trained detector on", rows), ("On real, when trained on", arms)):
         lines += [f"\n{title:<26}  AP50  AP50-95"] * bool(table)
         lines += [f"  {name:<24}{ap50 or 0:6.3f}{ap or 0:9.3f}" for name, (ap50, ap) in table.items()]
+    return lines
+
+
+def _readable(figures: dict[str, Any]) -> str:
+    lines = _metrics(figures) if "metrics" in figures else _checks(figures)
     notes = "".join(f"\nNote: {caution}" for caution in figures["cautions"])
     return "\n".join([*lines, f"{notes}\nWrote {figures['report']}"])
 
 
 @app.command()
 def evaluate(
-    model: ModelName,
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A bundled model's name, a model file, a run folder or a folder of images.")
+    ],
     data: Annotated[list[Path], Argument(metavar="DATA...", help="The data that it was trained on, with its splits.")],
     out: Annotated[
         Path | None, Option("--out", "-o", help="The report. [default: report.html in a run, else MODEL-report.html]")
@@ -54,23 +68,37 @@ def evaluate(
     detector_steps: Annotated[int | None, Option(help="Fewer give a quick look, with a weaker detector.")] = None,
     backbone: Annotated[str | None, Option(help="The detector's ResNet: a timm name or a folder.")] = None,
     features: Annotated[str | None, Option(help="A DINOv2: a hub name or a folder.")] = None,
+    metrics: Annotated[
+        list[str] | None,
+        Option(metavar="is,fid,detector,soa,r-precision|all", help="The papers' metrics, in place of the checks."),
+    ] = None,
+    samples: Annotated[int | None, Option(help="Pictures for a metric. [default: one a caption, up to 30,000]")] = None,
+    network: Annotated[
+        str | None, Option(help="For IS and FID: a timm name, a folder, or Inception's .pth. [default: the standard]")
+    ] = None,
+    detector: Annotated[str | None, Option(help="For the detector test and SOA: a hub name or a folder.")] = None,
+    soa_captions: Annotated[Path | None, Option(metavar="DIR", help="SOA's list of captions for each class.")] = None,
+    damsm: Annotated[str | None, Option(metavar="MODEL", help="For R-precision. [default: the model's own]")] = None,
     precision: Precision = "auto",
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Measure a model on held-out photos, and write a report."""
+    """Measure a model, or a folder of images, against held-out photos, and write a report."""
     trial = {"minutes": minutes, "share": share, "balance": balance, "whole": whole or None}
     if not usefulness and (idle := [name for name, value in trial.items() if value is not None]):
         raise WhatwhereError(f"--{idle[0]} applies to --usefulness. Add that, or leave it out.")
-    options = trial | {"split": split, "detector_steps": detector_steps, "backbone": backbone, "features": features}
+    options: dict[str, Any] = trial | {"split": split, "detector_steps": detector_steps}
+    options |= {"backbone": backbone, "features": features}
+    options |= {"metrics": metrics, "samples": samples, "network": network, "detector": detector}
+    options |= {"soa_captions": soa_captions, "damsm": damsm}
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
 
     from whatwhere.files import RUN_RECORD
     from whatwhere.training.hardware import keep_freed_memory
 
     keep_freed_memory()
-    run = Path(model).expanduser()
-    out = out or (run / "report.html" if (run / RUN_RECORD).is_file() else Path(f"{run.stem}-report.html"))
+    run, name = Path(model).expanduser().absolute(), "metrics.html" if metrics else "report.html"
+    out = out or (Path(model, name) if (run / RUN_RECORD).is_file() else Path(f"{run.stem}-{name}"))
     figures = whatwhere.evaluate(
         model, data, out, usefulness=usefulness, seed=seed, precision=precision, device=device, **given
     )

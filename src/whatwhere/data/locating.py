@@ -15,6 +15,10 @@ from whatwhere.data.splits import split_mentioned, split_named, split_of_folders
 from whatwhere.errors import WhatwhereError
 
 
+class NoAnnotations(WhatwhereError):
+    """A folder says nothing of its images."""
+
+
 @dataclass(slots=True)
 class Entry:
     """An image file and all that is said of it."""
@@ -48,7 +52,7 @@ def locate(path: Path) -> tuple[Folder, dict[Path, Entry]]:
         if folder.broken:
             raise folder.broken[0]
         cause = f" {folder.problems[0]}." if folder.problems else ""
-        raise WhatwhereError(f"{path} holds no annotations that can be read.{cause} Give {SUPPORTED}.")
+        raise NoAnnotations(f"{path} holds no annotations that can be read.{cause} Give {SUPPORTED}.")
     refuse_fractions(records)
     complete_parts(records)
     annotated = {match.image for match in matches if match}

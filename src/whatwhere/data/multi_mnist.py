@@ -20,8 +20,8 @@ from whatwhere.scene import Scene, suggest
 
 SIZE = 64
 DIGITS_PER_IMAGE = 3
-_TOP, _BOTTOM, _ANYWHERE = (0, SIZE // 2), (SIZE // 2, SIZE), (0, SIZE)
-VARIANTS = {"normal": [_ANYWHERE] * 10, "split-digits": [_TOP] * 5 + [_BOTTOM] * 5, "top-half": [_TOP] * 10}
+TOP, BOTTOM, ANYWHERE = (0, SIZE // 2), (SIZE // 2, SIZE), (0, SIZE)
+VARIANTS = {"normal": [ANYWHERE] * 10, "split-digits": [TOP] * 5 + [BOTTOM] * 5, "top-half": [TOP] * 10}
 """For each variant, the rows within which each digit may lie."""
 
 MNIST_URL = "https://ossci-datasets.s3.amazonaws.com/mnist/"

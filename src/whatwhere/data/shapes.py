@@ -1,5 +1,6 @@
 """Shapes: CLEVR-style scenes of coloured solids on a grey floor, with exact boxes and captions."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -34,6 +35,7 @@ _TURNS = (33.0, 68.0)  # From the line of sight. Within these, a cube shows thre
 _MARGIN = 0.02  # Around the picture, as a fraction of it.
 _GAP = 0.05  # Between solids, on the floor.
 _TRIES = 50
+_POOL, _OVERLAP_SLACK = 1500, 0.02
 _UNIT_GRID = (np.indices((24, 24)).reshape(2, -1).T + 0.5) / 24
 
 _NUMBERS = ("one", "two", "three", "four", "five", "six")
@@ -56,8 +58,12 @@ def _hidden(solid: Solid, others: Sequence[Solid]) -> float:
     return float(np.any([other.covers(points) for other in nearer], axis=0).mean())
 
 
+def _touch(first: Solid, second: Solid) -> bool:
+    return bool(np.hypot(first.x - second.x, first.y - second.y) < first.footprint + second.footprint + _GAP)
+
+
 def _fits(new: Solid, placed: Sequence[Solid]) -> bool:
-    if any(np.hypot(new.x - old.x, new.y - old.y) < new.footprint + old.footprint + _GAP for old in placed):
+    if any(_touch(new, old) for old in placed):
         return False
     box = new.box_xyxy()
     sides = box[2:] - box[:2]
@@ -82,6 +88,23 @@ def arrange(rng: np.random.Generator, variant: str = "normal", objects: tuple[in
         found = next((option for option in options if _fits(option, placed)), None)
         placed = [*placed, found] if found else []
     return sorted(placed, key=lambda solid: -solid.depth)
+
+
+def overlapping(overlap: float, count: int, rng: np.random.Generator) -> Iterator[list[Solid]]:
+    """`count` pairs, from back to front, whose boxes share `overlap` of the smaller one, give or take 0.02."""
+    pool: list[Solid] = []
+    while len(pool) < _POOL:
+        shape, color = SHAPES[len(pool) % len(SHAPES)], _ALL[rng.integers(len(_ALL))]
+        pool += [solid] if _fits(solid := _propose(shape, color, rng), []) else []
+    starts, ends = np.array([solid.box_xyxy() for solid in pool]).reshape(-1, 2, 2).swapaxes(0, 1)
+    areas = (ends - starts).prod(1)
+    common = (np.minimum(ends[:, None], ends) - np.maximum(starts[:, None], starts)).clip(0).prod(2)
+    near = np.abs(common / np.minimum(areas[:, None], areas) - overlap) <= (_OVERLAP_SLACK if overlap else 0)
+    pairs = ([pool[first], pool[second]] for first, second in rng.permutation(np.argwhere(np.triu(near, 1))))
+    sound = (
+        sorted(pair, key=lambda s: -s.depth) for pair in pairs if not _touch(*pair) and pair[0].label != pair[1].label
+    )
+    return itertools.islice(sound, count)
 
 
 def _phrase(frame: str, solids: Sequence[Solid]) -> str:

@@ -1,5 +1,6 @@
 """`whatwhere.evaluate`: from a model and data to figures and a report."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,6 @@ from torch import Tensor
 from whatwhere.data.dataset import Dataset
 from whatwhere.data.holdout import select
 from whatwhere.data.reading import Data
-from whatwhere.data.splits import split_mentioned
 from whatwhere.errors import WhatwhereError
 from whatwhere.evaluation import report
 from whatwhere.evaluation.detector.model import Detector
@@ -17,12 +17,15 @@ from whatwhere.evaluation.detector.setup import BATCH, MOST_EXAMPLES, STEPS, Set
 from whatwhere.evaluation.features import FEATURES, Features
 from whatwhere.evaluation.looks import looks
 from whatwhere.evaluation.obedience import obedience
+from whatwhere.evaluation.papers.api import Asked, measure
+from whatwhere.evaluation.papers.folders import holds_pictures
 from whatwhere.evaluation.section import Section, Strip, showable, some
+from whatwhere.evaluation.splits import held_out_split
 from whatwhere.evaluation.store import kept
 from whatwhere.evaluation.twins import Easel, Twin
-from whatwhere.evaluation.usefulness import TOO_FEW, Recipe, Trial
+from whatwhere.evaluation.usefulness import ARMS, TOO_FEW, Recipe, Trial
 from whatwhere.evaluation.verdict import LEAST_IMAGES
-from whatwhere.models.model import Model, load
+from whatwhere.models.model import Model, load, name_of
 from whatwhere.models.pairing import as_trained, doubt
 from whatwhere.pictures import with_boxes
 from whatwhere.progress import Reporter
@@ -35,15 +38,7 @@ _FEW = 20  # Held-out photos.
 
 
 def _held_out(data: Dataset, name: str | None) -> tuple[str, Dataset]:
-    present = [split for split in ("val", "test") if select(data, split)]
-    if not present:
-        raise WhatwhereError(
-            f"{data.name} has no held-out images that the model was not trained on. Add some in a folder called val. "
-            "Without splits, a tenth is held out, which takes at least 10 images."
-        )
-    split = present[0] if name is None else split_mentioned(name)
-    if split not in present:
-        raise WhatwhereError(f"{data.name} has no held-out split {name!r}. Use {' or '.join(present)}.")
+    split = held_out_split(data, name)
     if not select(data, "train"):
         raise WhatwhereError(f"{data.name} has no training images to compare with. Give the whole data set.")
     return split, Dataset(some(select(data, split), MOST_HELD_OUT), name=data.name)
@@ -104,6 +99,12 @@ def evaluate(
     detector_steps: int | None = None,
     backbone: str = BACKBONE,
     features: str = FEATURES,
+    metrics: str | Sequence[str] | None = None,
+    samples: int | None = None,
+    network: str | Path | None = None,
+    detector: str | None = None,
+    soa_captions: str | Path | None = None,
+    damsm: str | Path | Model | None = None,
     precision: str = "auto",
     device: str = "auto",
     quiet: bool = False,
@@ -113,6 +114,9 @@ def evaluate(
     `usefulness` spends about `minutes` more on whether its pictures help a detector: `share` is their part of each
     batch, and `balance` and `whole` are as in `synth`. `backbone` and `features` name the pretrained networks, or give
     folders that hold them.
+
+    `metrics` gives the papers' metrics in place of those checks: any of `is`, `fid`, `detector`, `soa` and
+    `r-precision`, or `all`. `model` may then be a folder of images. The options from `samples` to `damsm` are theirs.
     """
     recipe, reporter = Recipe(minutes, share, balance, whole, seed), Reporter(quiet)
     recipe.check()
@@ -120,7 +124,16 @@ def evaluate(
         raise WhatwhereError(f"Give a seed from 0 to {2**24 - 1:,}, and at least 1 step for the detector.")
     path = None if out is None else report.checked_path(out)
     hardware = Hardware.choose(device, precision)
-    name = model.header.provenance.data if isinstance(model, Model) else Path(model).name
+    asked, name = Asked(metrics, samples, network, detector, soa_captions, damsm), name_of(model)
+    if metrics is not None or (not isinstance(model, Model) and holds_pictures(model)):
+        if usefulness or detector_steps or (backbone, features) != (BACKBONE, FEATURES):
+            raise WhatwhereError(
+                "--usefulness, --detector-steps, --backbone and --features are for a model's own checks. "
+                "Leave them out with --metrics, and for a folder of images."
+            )
+        return measure(model, data, path, asked, split, seed, hardware, reporter)
+    if idle := [option for option, value in asked._asdict().items() if value is not None]:
+        raise WhatwhereError(f"--{idle[0].replace('_', '-')} applies to --metrics. Add that, or leave it out.")
     model = model if isinstance(model, Model) else load(model).to(hardware.device.type)
     everything = as_trained(model.header, data)
     (split, held_out), training = _held_out(everything, split), select(everything, "train")
@@ -139,8 +152,8 @@ def evaluate(
     if boxed:
         setup = Setup.of(training, backbone)
         steps = detector_steps or STEPS
-        detector = trained_detector(training, setup, steps, hardware, reporter)
-        found |= obedience(detector, twins, "objects" in model.generator.inputs, bool(model.keypoints))
+        judge = trained_detector(training, setup, steps, hardware, reporter)
+        found |= obedience(judge, twins, "objects" in model.generator.inputs, bool(model.keypoints))
         found.protocols["detector"] = (
             f"A centre-point detector on {backbone}, trained for {steps:,} steps of {BATCH} on "
             f"{min(len(training), MOST_EXAMPLES):,} real training photos. It sees every image at {setup.side} px."
@@ -156,7 +169,7 @@ def evaluate(
         findings = {finding.name: finding._asdict() for finding in found.findings}
         figures = facts | found.figures | {"findings": findings, "protocols": found.protocols}
         if path:
-            report.write(path, figures, found.pictures, model.header)
+            report.write(path, "report.html", f=figures, pictures=found.pictures, header=model.header, arms=ARMS)
         return figures
 
     figures = finish(found)  # So that there is a report to read while the long part runs.

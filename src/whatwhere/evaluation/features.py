@@ -38,6 +38,11 @@ def cut(image: Image.Image, box: Box, side: int = OBJECT_SIDE) -> Image.Image:
     return image.resize((side, side), Image.Resampling.BICUBIC, tuple(corners))
 
 
+def stacked(images: Iterable[Image.Image]) -> Tensor:
+    """RGB images of one size, as 8-bit images x channels x height x width."""
+    return torch.from_numpy(np.stack([np.asarray(image) for image in images])).movedim(3, 1)
+
+
 class Features:
     def __init__(self, name: str, hardware: Hardware) -> None:
         self.name, self.hardware, self._network = name, hardware, _network(name, hardware.device)
@@ -45,12 +50,12 @@ class Features:
     @torch.inference_mode()
     def __call__(self, images: Iterable[Image.Image], side: int) -> Tensor:
         """The class token of each image, stretched to `side` pixels each way."""
-        squares = (np.asarray(image.resize((side, side), Image.Resampling.BICUBIC).convert("RGB")) for image in images)
+        squares = (image.resize((side, side), Image.Resampling.BICUBIC).convert("RGB") for image in images)
         vectors = [torch.empty(0, self._network.config.hidden_size)]
         while batch := list(itertools.islice(squares, _PIXELS_PER_BATCH // side**2)):
-            pixels = (torch.from_numpy(np.stack(batch)) - torch.tensor(_MEAN)) / torch.tensor(_STD)
+            pixels = (stacked(batch) - torch.tensor(_MEAN)[:, None, None]) / torch.tensor(_STD)[:, None, None]
             with self.hardware.autocast():
-                seen = self._network(pixels.permute(0, 3, 1, 2).to(self.hardware.device))
+                seen = self._network(pixels.to(self.hardware.device))
             vectors.append(seen.pooler_output.float().cpu())
         return torch.cat(vectors)
 

@@ -2,18 +2,13 @@
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from PIL import Image
 
 from whatwhere.errors import WhatwhereError
-from whatwhere.evaluation.section import Strip
-from whatwhere.evaluation.usefulness import ARMS
 from whatwhere.files import atomic_file
-from whatwhere.models.header import Header
 
 _MARK = '<meta name="generator" content="whatwhere">'
 
@@ -38,7 +33,7 @@ def _number(value: float | None, form: str = ".2f", factor: float = 1) -> str:
     return "n/a" if value is None else format(value * factor, form)
 
 
-def write(path: Path, figures: Mapping[str, Any], pictures: Mapping[str, Sequence[Strip]], header: Header) -> None:
+def write(path: Path, template: str, **values: object) -> None:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("whatwhere.evaluation", "."),
         autoescape=True,
@@ -47,6 +42,6 @@ def write(path: Path, figures: Mapping[str, Any], pictures: Mapping[str, Sequenc
         lstrip_blocks=True,
     )
     pages.filters |= {"embedded": _embedded, "number": _number}
-    page = pages.get_template("report.html").render(f=figures, pictures=pictures, header=header, arms=ARMS)
+    page = pages.get_template(template).render(values)
     with atomic_file(path) as file:
         file.write(page.encode(errors="replace"))

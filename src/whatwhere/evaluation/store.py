@@ -8,7 +8,7 @@ from pathlib import Path
 
 import platformdirs
 from pydantic import BaseModel
-from torch import Tensor
+from torch import Tensor, nn
 
 from whatwhere.errors import WhatwhereError
 from whatwhere.models.storage import read_tensors, write_tensors
@@ -23,6 +23,11 @@ class _Note(BaseModel):
 
 def folder() -> Path:
     return Path(os.environ.get("WHATWHERE_CACHE") or platformdirs.user_cache_path("whatwhere")) / _KIND
+
+
+def weight_sum(network: nn.Module) -> str:
+    """Tells apart the networks that one folder may hold at different times."""
+    return f"{sum(float(weight.detach().cpu().double().sum()) for weight in network.parameters()):.9g}"
 
 
 def kept(name: str, depends_on: object, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:

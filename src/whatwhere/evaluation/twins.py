@@ -26,10 +26,6 @@ class Twin(NamedTuple):
     drawn: Image.Image
 
 
-def _area(obj: SceneObject) -> float:
-    return obj.box[2] * obj.box[3] if obj.box else 0
-
-
 def _shrunk(obj: SceneObject, window: tuple[float, float, float, float]) -> SceneObject:
     """`obj`, moved from the whole picture into a window of it."""
     assert obj.box is not None
@@ -42,15 +38,18 @@ def _shrunk(obj: SceneObject, window: tuple[float, float, float, float]) -> Scen
 class Easel:
     """Draws a photo's layout in the photo's shape.
 
-    A preset that learned from squashed photos draws it squashed, and the picture is stretched back. Any other draws it
-    in the largest window of that shape, which is then cut out.
+    A preset that learned from squashed photos draws it squashed, and the picture is stretched back unless it is wanted
+    `as_drawn`. Any other draws it in the largest window of that shape, which is then cut out.
     """
 
-    def __init__(self, model: Model) -> None:
-        self.model, header = model, model.header
-        self._squashes = configure(header.preset, header.config).feed(header.spec).squash
+    def __init__(self, model: Model, as_drawn: bool = False) -> None:
+        self.model, self._as_drawn, header = model, as_drawn, model.header
+        self.config = configure(header.preset, header.config)
+        self._squashes = self.config.feed(header.spec).squash
 
     def size(self, sample: Sample) -> tuple[int, int]:
+        if self._as_drawn and self._squashes:
+            return self.model.size
         scale = np.divide(self.model.size, sample.size).min()
         return max(round(sample.size[0] * scale), 1), max(round(sample.size[1] * scale), 1)
 
@@ -62,7 +61,7 @@ class Easel:
     def scene(self, sample: Sample, seed: int) -> Scene:
         """The largest objects, if the model cannot take all, from back to front."""
         known = (obj for obj in sample.scene.objects if obj.label in self.model.header.spec.labels)
-        objects = sorted(known, key=_area, reverse=True)[: self.model.generator.most_objects]
+        objects = sorted(known, key=lambda obj: obj.area, reverse=True)[: self.model.generator.most_objects]
         objects.sort(key=lambda obj: obj.box[1] + obj.box[3] if obj.box else 0)
         ordered = replace(sample, scene=sample.scene.model_copy(update={"objects": objects}))
         scene = scene_for(ordered, seed, self.model.header.spec, self.model.generator)

@@ -74,8 +74,9 @@ class Completion:
         """
         if "objects" in scene.model_fields_set or scene.objects:
             return scene.objects
-        usual = [SceneObject()] if len(self._known) == 1 and self._spec.keypoints else []
-        told = "".join(scene.captions).strip() and {"objects", "caption"} <= self._generator.inputs
+        placing = "objects" in self._generator.inputs
+        usual = [SceneObject()] if len(self._known) == 1 and self._spec.keypoints and placing else []
+        told = "".join(scene.captions).strip() and placing and "caption" in self._generator.inputs
         if not told or (usual and self._header.layouts is None):
             return usual
         objects = self._planner.lay_out(Dice(seed), scene.captions, camera=self._camera(seed, measured))
@@ -123,7 +124,7 @@ class Completion:
         seed = self.seed_for(scene, secrets.randbits(32)) if scene.seed is None else scene.seed
         objects = self.implied(scene, seed, measured)
         if objects and "objects" not in self._generator.inputs:
-            raise WhatwhereError("objects: this model has no layout encoding and no object pathway. Leave them out.")
+            raise WhatwhereError("objects: this model was trained without their places. Leave them out.")
         if len(objects) > (most := self._generator.most_objects):
             raise WhatwhereError(f"objects: this model draws at most {most:,}, not {len(objects):,}.")
         defaults = object_seeds(np.array([seed], np.uint64), np.arange(len(objects), dtype=np.uint64)).tolist()

@@ -1,5 +1,6 @@
 """What a model family gives to the trainer and to `Model`. A new family implements these and changes neither."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,14 +26,14 @@ Commas = BeforeValidator(lambda value: value.strip("[]() ").split(",") if isinst
 
 
 class Budget(NamedTuple):
-    """How long to train: exactly one of the two is set."""
+    """How long to train: until the first of the two that are set is reached."""
 
     seconds: float | None = None
     steps: int | None = None
 
     def spent(self, step: int, seconds: float) -> float:
         """The share that is used up, which reaches 1 when training should end."""
-        return seconds / self.seconds if self.seconds else step / (self.steps or 1)
+        return max(seconds / (self.seconds or math.inf), step / (self.steps or math.inf))
 
 
 class Config(Strict, ABC):
@@ -57,6 +58,10 @@ class Config(Strict, ABC):
     def usable(self, data: Dataset) -> Dataset:
         """The images and annotations that this model takes from `data`."""
         return data
+
+    def kept(self, sample: Sample) -> list[SceneObject]:
+        """The objects of a photo that this model is told of."""
+        return sample.scene.objects
 
     def notes(self, data: Dataset, usable: Dataset) -> list[str]:
         """What the user should know of how `data` became `usable`, a line each."""

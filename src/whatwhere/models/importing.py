@@ -1,7 +1,6 @@
 """Turning a checkpoint of Hinz et al.'s code into a model file."""
 
 import json
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -19,30 +18,10 @@ from whatwhere.models.model import Model
 from whatwhere.models.op.authors import copy_weights, generator_names
 from whatwhere.models.op.config import AttnGanConfig, OpConfig, StackGanConfig
 from whatwhere.models.presets import PRESETS, configure, find_preset
+from whatwhere.models.storage import read_weights
 
 _CREDIT = "Weights for the networks of Hinz, Heinrich and Wermter, ICLR 2019"
 _PROJECTIONS = ("emb_features.", "emb_cnn_code.")
-
-
-def _read_weights(path: Path, entry: str = "") -> dict[str, Tensor]:
-    """A state dict, bare or under `entry`. PyTorch's restricted loader builds tensors and containers only."""
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-        try:
-            content = torch.load(file, map_location="cpu", weights_only=True, encoding="latin1")
-        except Exception:  # A damaged pickle can raise nearly anything.
-            raise WhatwhereError(
-                f"{path} is damaged, is no PyTorch checkpoint, or holds more than weights. Download it again."
-            ) from None
-    weights = content.get(entry, content) if isinstance(content, dict) else None
-    if not isinstance(weights, dict) or not weights or not all(isinstance(w, Tensor) for w in weights.values()):
-        raise WhatwhereError(f"{path} holds no network's weights. Give a checkpoint that the authors' code wrote.")
-    if not all(weight.isfinite().all() for weight in weights.values()):
-        raise WhatwhereError(f"{path} has weights that are not finite. Give a checkpoint from before they diverged.")
-    return {
-        str(key).removeprefix("module."): weight
-        for key, weight in weights.items()
-        if not str(key).endswith("num_batches_tracked")
-    }
 
 
 def _beside(checkpoint: Path, given: str | Path | None, pattern: str, option: str) -> Path:
@@ -108,7 +87,7 @@ def import_checkpoint(
     config = configure(preset, {**chosen, **(settings or {})})
     assert isinstance(config, OpConfig)
 
-    weights = _read_weights(checkpoint, "netG")
+    weights = read_weights(checkpoint, "netG")
     if preset == "op-stackgan-1":  # Stage II's checkpoint holds Stage I too.
         weights = part_of(weights, "STAGE1_G") or weights
     with torch.random.fork_rng(devices=[]):
@@ -124,9 +103,9 @@ def import_checkpoint(
         ) from None
 
     if (reader := generator.reader) is not None and reader.encoder is not None and text_encoder is not None:
-        _load(reader.encoder, _read_weights(Path(text_encoder)), f"{text_encoder} does not fit {vocabulary}.")
+        _load(reader.encoder, read_weights(Path(text_encoder)), f"{text_encoder} does not fit {vocabulary}.")
         if reader.projection is not None and image_encoder is not None:
-            seen = _read_weights(Path(image_encoder).expanduser())
+            seen = read_weights(Path(image_encoder).expanduser())
             projections = {key: seen.pop(key) for key in list(seen) if key.startswith(_PROJECTIONS)}
             _load(reader.projection, projections, f"{image_encoder} is not DAMSM's image encoder.")
             # Their Inception went on updating its batch statistics, so ImageNet's weights cannot stand in for it.

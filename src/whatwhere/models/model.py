@@ -196,6 +196,11 @@ class Model:
         return images
 
 
+def name_of(model: str | Path | Model) -> str:
+    """For a report."""
+    return model.header.provenance.data if isinstance(model, Model) else Path(model).expanduser().absolute().name
+
+
 def load(model: str | Path) -> Model:
     """Load a bundled model by name, a model file, or the model in a run folder."""
     header, weights = read_model(model)

@@ -1,6 +1,10 @@
-"""Tensors and a JSON header in one safetensors file, with a checksum. Model files and checkpoints both use it."""
+"""Tensors and a JSON header in one safetensors file, with a checksum. Model files and checkpoints both use it.
+
+Other programs' weights are only read.
+"""
 
 import hashlib
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -56,3 +60,24 @@ def read_tensors(path: Path, kind: str, header: type[Header], remedy: str) -> tu
     except (SafetensorError, ValidationError) as error:
         cause = str(error).splitlines()[0]
         raise WhatwhereError(f"{path} is damaged, or is not a {kind} file ({cause}). {remedy}") from None
+
+
+def read_weights(path: Path, entry: str = "") -> dict[str, Tensor]:
+    """A state dict, bare or under `entry`. PyTorch's restricted loader builds tensors and containers only."""
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        try:
+            content = torch.load(file, map_location="cpu", weights_only=True, encoding="latin1")
+        except Exception:  # A damaged pickle can raise nearly anything.
+            raise WhatwhereError(
+                f"{path} is damaged, is no PyTorch checkpoint, or holds more than weights. Download it again."
+            ) from None
+    weights = content.get(entry, content) if isinstance(content, dict) else None
+    if not isinstance(weights, dict) or not weights or not all(isinstance(w, Tensor) for w in weights.values()):
+        raise WhatwhereError(f"{path} holds no network's weights. Give a checkpoint that holds a state dict.")
+    if not all(weight.isfinite().all() for weight in weights.values()):
+        raise WhatwhereError(f"{path} has weights that are not finite. Give a checkpoint from before they diverged.")
+    return {
+        str(key).removeprefix("module."): weight
+        for key, weight in weights.items()
+        if not str(key).endswith("num_batches_tracked")
+    }

@@ -171,9 +171,13 @@ class Vision(nn.Module):
         regions, whole, _ = self._run(images)
         return Seen(regions, whole)
 
+    def summary(self, images: Tensor) -> Tensor:
+        """The classifier's input, in fp32."""
+        return self._run(images)[2].float()
+
     def embedding(self, images: Tensor) -> Tensor:
-        """The image side of the structured joint embedding: the classifier's input, as [B, 1024] in fp32."""
-        features = self._run(images)[2].float()
+        """The image side of the structured joint embedding: `summary`, as [B, 1024]."""
+        features = self.summary(images)
         if features.shape[1] != EMBEDDING_SIZE:
             with torch.autocast(features.device.type, enabled=False):
                 features = features @ _projection(features.shape[1], features.device)

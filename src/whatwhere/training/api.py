@@ -33,12 +33,15 @@ from whatwhere.training.run import Record, Run, fingerprint
 from whatwhere.training.state import State
 
 
-def _budget(minutes: float | None, steps: int | None) -> Budget | None:
+def _budget(minutes: float | None, steps: int | None, most_minutes: float | None) -> Budget | None:
     if minutes is not None and steps is not None:
         raise WhatwhereError("Give minutes or steps, not both.")
-    for name, value in (("minutes", minutes), ("steps", steps)):
+    if most_minutes is not None and steps is None:
+        raise WhatwhereError("most_minutes is a limit on a run of so many steps. Give steps too, or use minutes.")
+    for name, value in (("minutes", minutes), ("steps", steps), ("most_minutes", most_minutes)):
         if value is not None and not 0 < value < math.inf:
             raise WhatwhereError(f"{name} must be a number above 0, not {value}.")
+    minutes = minutes or most_minutes
     return Budget(minutes and 60 * minutes, steps) if minutes or steps else None
 
 
@@ -85,6 +88,7 @@ def train(
     preset: str = "compact",
     minutes: float | None = None,
     steps: int | None = None,
+    most_minutes: float | None = None,
     batch_size: int | None = None,
     size: int | None = None,
     seed: int | None = None,
@@ -104,9 +108,9 @@ def train(
     field of the preset's configuration. `credit` and `terms` describe the data, and are stored in the model file.
     `merge_labels` is one label for every object, or a map from old labels to new ones. `resplit` pools the data's
     splits and holds out that share instead. `init` is a model whose weights the run starts from. Under `torchrun`, the
-    processes share the work.
+    processes share the work. With `most_minutes`, a run of `steps` that would take longer is fitted into that time.
     """
-    budget = _budget(minutes, steps)
+    budget = _budget(minutes, steps, most_minutes)
     options = {"batch_size": batch_size, "size": size, "seed": seed}
     given, settings = {name: value for name, value in options.items() if value is not None}, settings or {}
     if twice := given.keys() & settings.keys():

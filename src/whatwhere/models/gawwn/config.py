@@ -123,6 +123,9 @@ class KeypointConfig(GawwnConfig):
     local_residual: bool = False
     """G's tiled local path starts with a bare layer, and ends in a residual block."""
 
+    zero_keypoints: bool = False
+    """Both networks get empty keypoint maps, which leaves the text alone. The model then takes no objects."""
+
     plain_completion: bool = False
     """The completion network is three layers on the bare inputs, in place of an encoder for each and four layers."""
     completion_width: float = Field(default=1, ge=1 / 64, le=4)
@@ -140,9 +143,11 @@ class KeypointConfig(GawwnConfig):
     completion_learning_rate: float = Field(default=1e-3, gt=0, allow_inf_nan=False)
 
     @model_validator(mode="after")
-    def _phases_fit(self) -> Self:
+    def _parts_fit(self) -> Self:
         if self.text_share * self.pretrains + self.completion_share >= 1:
             raise ValueError("text_share and completion_share leave nothing for the pictures. Lower one of them.")
+        if self.zero_keypoints and self.wrong_places:
+            raise ValueError("wrong_places: with zero_keypoints there are no places. Leave one of them out.")
         return self
 
     def _placed(self, data: Dataset) -> Dataset:

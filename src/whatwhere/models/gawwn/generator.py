@@ -120,11 +120,12 @@ class KeypointGenerator(GawwnGenerator):
         super().__init__(config, spec)
         self.painter = KeypointPainter(config, len(spec.keypoints), spec.channels)
         self.completer = Completer(config, len(spec.keypoints))
-        self.inputs |= {"object seeds"}
+        self._zeroed = config.zero_keypoints
+        self.inputs = self.inputs - {"objects"} if self._zeroed else self.inputs | {"object seeds"}
         self.register_buffer("margins", torch.zeros(2, 2))
 
     def places(self, layout: Layout) -> Keypoints:
-        return Keypoints.of(layout)
+        return Keypoints.of(layout.take(slice(0)) if self._zeroed else layout)
 
     def pose(self, scene: Scene, obj: SceneObject, points: NDArray[np.float32]) -> Pose:
         given, margins = points[:, 2] != OPEN, self.margins.cpu().numpy()

@@ -52,7 +52,7 @@ def _lent_caption(sample: Sample) -> Sample:
     scene = sample.scene
     if scene.captions or not (told := [obj for obj in scene.objects if obj.captions]):
         return sample
-    largest = max(told, key=lambda obj: obj.box[2] * obj.box[3] if obj.box else 0)
+    largest = max(told, key=lambda obj: obj.area)
     objects = [obj if obj.captions else obj.model_copy(update={"caption": ""}) for obj in scene.objects]
     return replace(sample, scene=scene.model_copy(update={"caption": largest.caption, "objects": objects}))
 

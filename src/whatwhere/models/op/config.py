@@ -16,6 +16,7 @@ from whatwhere.models.op.generator import OpGenerator
 from whatwhere.models.op.objects import LabelEmbedding
 from whatwhere.models.op.recipe import OpRecipe
 from whatwhere.models.op.stages import AttentionStages, FirstStage, SecondStage, Stages
+from whatwhere.scene import SceneObject
 
 _Widths = Annotated[tuple[PositiveInt, PositiveInt, PositiveInt], Commas]
 
@@ -112,14 +113,13 @@ class OpConfig(Config):
             text = given.code if given.labels_from == "sample" else given.text
         return LabelEmbedding(one_hot, text, self.label_size) if self.places_objects else None
 
-    def usable(self, data: Dataset) -> Dataset:
-        def area(box: tuple[float, ...] | None) -> float:
-            return box[2] * box[3] if box else 0
+    def kept(self, sample: Sample) -> list[SceneObject]:
+        large = [obj for obj in sample.scene.objects if self.needs_boxes and obj.area >= self.least_area]
+        return sorted(large, key=lambda obj: -obj.area)[: self.most_boxes or None]
 
+    def usable(self, data: Dataset) -> Dataset:
         def reduced(sample: Sample) -> Sample:
-            large = [obj for obj in sample.scene.objects if self.needs_boxes and area(obj.box) >= self.least_area]
-            kept = sorted(large, key=lambda obj: -area(obj.box))[: self.most_boxes or None]
-            return replace(sample, scene=sample.scene.model_copy(update={"objects": kept}))
+            return replace(sample, scene=sample.scene.model_copy(update={"objects": self.kept(sample)}))
 
         whole = self.needs_boxes and not self.most_boxes and not self.least_area
         return data if whole else Dataset(map(reduced, data), data.problems, data.name)
