@@ -82,6 +82,7 @@ def load_image(
             plain = _on_white(_eight_bit(image)).convert("L" if grey else "RGB")
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         name = source if isinstance(source, Path) else "The file"
+        _refuse_too_large(name, error)
         raise WhatwhereError(f"{name} cannot be read as an image: {_cause(error)}. Replace or remove it.") from error
     plain.info = {}  # A leftover orientation or colour profile would be applied again to a saved copy.
     upright = plain if turn is None else plain.transpose(turn)
@@ -115,14 +116,18 @@ def _inspect(path: Path) -> ImageInfo | str:
             orientation = tiff_orientation or _orientation(image)
             if orientation >= 5 and not tiff_orientation:
                 size = size[::-1]
-    except Image.DecompressionBombError as error:
-        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
-        raise TooLarge(f"{path} is too large: the limit is {limit:,} pixels. Scale it down or tile it.") from error
-    except TooLarge:
-        raise
     except Exception as error:  # As in `load_image`.
+        _refuse_too_large(path, error)
         return _cause(error)
     return ImageInfo(size, orientation, grey, hashlib.sha256(data).hexdigest()[:16])
+
+
+def _refuse_too_large(name: Path | str, error: Exception) -> None:
+    if isinstance(error, TooLarge):
+        raise error
+    if isinstance(error, Image.DecompressionBombError):
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        raise TooLarge(f"{name} is too large: the limit is {limit:,} pixels. Scale it down or tile it.") from error
 
 
 def _cause(error: Exception) -> str:

@@ -50,11 +50,12 @@ class Provenance(BaseModel):
     """Of its pictures from the training images, where the run measured that."""
 
     def in_full(self, field: Literal["credit", "terms"]) -> str:
-        """The credit or the terms, and then those that came with the weights that it started from."""
-        inherited = (
-            f"Started from a model of {a.data}: {getattr(a, field)}" for a in self.ancestors if getattr(a, field)
+        """The credit or the terms, and then any others that came with the weights that it started from."""
+        own = getattr(self, field)
+        others = (a for a in self.ancestors if getattr(a, field) not in ("", own))
+        return "; ".join(
+            filter(None, [own, *(f"Started from a model of {a.data}: {getattr(a, field)}" for a in others)])
         )
-        return "; ".join(filter(None, [getattr(self, field), *inherited]))
 
 
 class Header(BaseModel):

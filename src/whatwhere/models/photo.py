@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from whatwhere.data.images import inspect_images, load_image
+from whatwhere.data.images import load_image
 from whatwhere.errors import WhatwhereError
 
 _LINES = 256  # About so many rows and columns are measured, whatever the size.
@@ -37,8 +37,7 @@ class Photo:
             return cls(ImageOps.exif_transpose(source).convert("L" if Image.getmodebase(source.mode) == "L" else "RGB"))
         if not (path := Path(source)).is_file():
             raise WhatwhereError(f"There is no photo at {path}. Give an image file.")
-        (facts,) = inspect_images([path])
-        return cls(load_image(path, grey=not isinstance(facts, str) and facts.grey))
+        return cls(load_image(path, grey=None))
 
     @cached_property
     def _grey(self) -> NDArray[np.uint8]:
