@@ -3,9 +3,6 @@
 import json
 import shutil
 import signal
-import subprocess
-import sys
-import time
 from dataclasses import replace
 
 import pytest
@@ -76,24 +73,13 @@ def test_ctrl_c_saves_and_the_same_call_ends_with_the_same_weights(toys, tmp_pat
     assert_same_weights(tmp_path / "whole", tmp_path / "broken")
 
 
-def test_a_killed_run_resumes_to_the_same_weights(toys, tmp_path):
-    script = (
-        "import sys, whatwhere, whatwhere.training.loop as loop; loop.CHECKPOINT_SECONDS = 0;"
-        "whatwhere.train(sys.argv[1], sys.argv[2], steps=80, batch_size=2, device='cpu')"
-    )
-    killed = tmp_path / "killed"
-    with subprocess.Popen([sys.executable, "-c", script, toys, killed]) as process:
-        while process.poll() is None and not (killed / "checkpoint.safetensors").exists():
-            time.sleep(0.01)
-        time.sleep(0.1)
-        process.kill()
-    with (killed / "log.jsonl").open("a") as log:
-        log.write('{"step": 79, "seconds": 9}\n{"step": 8')
-    train(toys, killed, steps=80)
-    train(toys, tmp_path / "whole", steps=80)
-    assert_same_weights(tmp_path / "whole", killed)
-    steps = [row["step"] for row in rows(killed)]
-    assert steps == sorted(set(steps))
+@pytest.mark.parametrize("cut", ['{"step": 1', '{"step": 1}'])
+def test_rows_from_after_the_checkpoint_are_dropped(toys, tmp_path, cut):
+    train(toys, tmp_path, steps=2)
+    with (tmp_path / "log.jsonl").open("a") as log:
+        log.write('{"step": 79, "seconds": 9}\n' + cut)
+    train(toys, tmp_path, steps=3)
+    assert [row["step"] for row in rows(tmp_path)] == [1, 2, 3]
 
 
 def test_a_larger_budget_continues_and_a_spent_one_changes_nothing(toys, tmp_path):

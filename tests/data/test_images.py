@@ -35,7 +35,7 @@ def upright(orientation):
     return ImageOps.exif_transpose(image)
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "avif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_rotated_image_is_upright_with_its_box_on_the_object(files, form, orientation, suffix):
     marked().save(files.path(f"images/a.{suffix}"), exif=oriented(orientation))

@@ -375,3 +375,10 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(new_files, form, da
         files.read()
     except WhatwhereError as error:
         assert "pets" in str(error)
+
+
+def test_an_image_of_a_kind_that_is_not_read_is_not_called_missing(files, form):
+    files.images("images/a.png")
+    files.text("images/b.HEIC", b"\0\0\0\x18ftypheic")
+    files.annotate(form, {"a.png": CAT, "b.HEIC": CAT})
+    assert files.faults() == ["image of a kind that is not read"]

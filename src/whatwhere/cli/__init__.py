@@ -1,5 +1,6 @@
 """The command line: arguments and presentation only. Each command imports what it needs, which keeps `--help` quick."""
 
+import io
 import sys
 import warnings
 from functools import partial
@@ -47,6 +48,8 @@ def _show_warning(shown: set[str], message: Warning | str, category: type[Warnin
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Where Windows redirects it, its encoding cannot hold every name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings(action="always", category=UnreadText):
             warnings.showwarning = partial(_show_warning, set())

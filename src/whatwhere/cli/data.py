@@ -15,11 +15,6 @@ from whatwhere.errors import WhatwhereError
 app = typer.Typer()
 
 
-def _say(text: str) -> None:
-    """Where Windows redirects the output, its encoding cannot hold every label."""
-    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
-
-
 @app.command()
 def check(
     data: Annotated[list[str], Argument(metavar="DATA...", help="A folder or an annotation file. Several are merged.")],
@@ -34,19 +29,21 @@ def check(
     """Report what is in a data set and all that is wrong with it, and draw a sheet of its annotations."""
     if out and no_sheet:
         raise WhatwhereError("--out names the sheet that --no-sheet leaves out. Give only one of them.")
+    from whatwhere.files import Unwritable
+
     report, sheet = whatwhere.check(data, size=size), None
     if not as_json:
-        _say(report.text(everything))
+        print(report.text(everything))
     try:
         sheet = None if no_sheet else report.save_sheet(out)
-    except OSError as error:
+    except Unwritable as error:
         if out:
             raise
-        print(f"No sheet was written here: {error.strerror}. Give -o FILE in another folder.", file=sys.stderr)
+        print(f"Note: {error} -o FILE puts the sheet elsewhere.", file=sys.stderr)
     if as_json:
         print(json.dumps(report.to_dict() | {"sheet": sheet and str(sheet)}, indent=2))
     elif sheet:
-        _say(f"\nDrew the annotations in {sheet}")
+        print(f"\nDrew the annotations in {sheet}")
     if not report.usable:
         raise WhatwhereError(
             f"{report.data.name} has no objects or captions to learn from. Label some, and export again."

@@ -116,8 +116,11 @@ def info(
     as_json: Json = False,
 ) -> None:
     """Show a model's labels, keypoints, size, training data and terms of use."""
+    from whatwhere.data.dataset import printable
+
     facts = whatwhere.info(model)
-    print(json.dumps(facts) if as_json else "\n".join(f"{name:<12}{text}" for name, text in _readable(facts).items()))
+    lines = (f"{name:<12}{printable(text)}" for name, text in _readable(facts).items())
+    print(json.dumps(facts) if as_json else "\n".join(lines))
 
 
 @app.command("import")

@@ -19,12 +19,15 @@ from PIL.JpegImagePlugin import JpegImageFile
 from whatwhere.data.limits import TooLarge, read_bytes
 from whatwhere.errors import WhatwhereError
 
-SUFFIXES = frozenset({"jpg", "jpeg", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "pgm", "ppm"})
+SUFFIXES = frozenset({"jpg", "jpeg", "jfif", "png", "webp", "avif", "bmp", "tif", "tiff", "gif", "pgm", "ppm"})
 """The endings by which image files are known."""
+
+UNREAD_SUFFIXES = (".heic", ".heif", ".jp2", ".jxl", ".dng", ".dcm")
+"""Those of images that other tools annotate, and that we do not read."""
 
 WORKERS = min(8, os.cpu_count() or 1)
 
-_DECODERS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
+_DECODERS = ("PNG", "JPEG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM")
 _LARGE_FILE = 50_000  # From about this many bytes, decoding outweighs Python's share, so threads pay.
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,

@@ -7,9 +7,10 @@ from pathlib import Path
 from whatwhere.data.boxes import refuse_crowded, refuse_fractions
 from whatwhere.data.broken import doubtful_images, refuse_lost_split
 from whatwhere.data.dataset import Problem, Split
-from whatwhere.data.folder import IMAGE_FOLDERS, Folder, Match, Parts, parts_of, stem_of
+from whatwhere.data.folder import IMAGE_FOLDERS, Folder, Match, Parts, fold, parts_of, stem_of
 from whatwhere.data.formats import READERS, SUPPORTED, caption_files, split_lists
 from whatwhere.data.formats.outlines import complete_parts
+from whatwhere.data.images import UNREAD_SUFFIXES
 from whatwhere.data.records import Record
 from whatwhere.data.splits import split_mentioned, split_named, split_of_folders, strictest
 from whatwhere.errors import WhatwhereError
@@ -106,11 +107,16 @@ def _match(folder: Folder, record: Record) -> Match | None:
 def _report_missing(folder: Folder, records: list[Record]) -> None:
     """Report each missing image once, though captions, keypoints and split lists may all name it."""
     reported = set()
+    unread = {fold(name): path for path in folder.files(*UNREAD_SUFFIXES) for name in (path.stem, path.name)}
     for record in sorted(records, key=lambda record: record.boxes is None or record.partial):
         for name in record.names:
             folder.refuse_outside(name, record.source)
         stem = stem_of("".join(parts_of(record.names[0])[-1:]))
-        if stem not in reported or not (record.boxes is None or record.partial):
+        if stem in unread:
+            folder.problems.append(
+                Problem("image of a kind that is not read", unread[stem], "convert it to JPEG or PNG")
+            )
+        elif stem not in reported or not (record.boxes is None or record.partial):
             folder.problems.append(Problem("image not found", record.source, record.names[0], record.line))
         reported.add(stem)
 

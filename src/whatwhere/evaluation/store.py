@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from whatwhere.errors import WhatwhereError
+from whatwhere.files import Unwritable
 from whatwhere.models.storage import read_tensors, write_tensors
 
 _METHOD = 1  # Raise it when a change to the code changes what is stored.
@@ -33,8 +35,11 @@ def weight_sum(network: nn.Module) -> str:
 def kept(name: str, depends_on: object, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
     """What `compute` gives, which is called only if no sound copy is stored."""
     path = folder() / f"{name}-{hashlib.sha256(repr((_METHOD, depends_on)).encode()).hexdigest()[:24]}.safetensors"
-    with contextlib.suppress(WhatwhereError, FileNotFoundError):
+    with contextlib.suppress(WhatwhereError, OSError):
         return read_tensors(path, _KIND, _Note, "")[1]
     tensors = compute()
-    write_tensors(path, _KIND, _Note(name=name), tensors)
+    try:
+        write_tensors(path, _KIND, _Note(name=name), tensors)
+    except Unwritable as error:
+        warnings.warn(f"{error} Until then nothing is cached. WHATWHERE_CACHE names another folder.", stacklevel=2)
     return tensors

@@ -204,10 +204,16 @@ def name_of(model: str | Path | Model) -> str:
 def load(model: str | Path) -> Model:
     """Load a bundled model by name, a model file, or the model in a run folder."""
     header, weights = read_model(model)
-    with torch.random.fork_rng(devices=[]):
-        generator = configure(header.preset, header.config).generator(header.spec)
+    misfit = WhatwhereError(f"The weights in {model} do not fit the networks that it describes. {REMEDY}")
     try:
+        with torch.random.fork_rng(devices=[]):
+            generator = configure(header.preset, header.config).generator(header.spec)
         generator.load_state_dict(weights)
-    except RuntimeError:
-        raise WhatwhereError(f"The weights in {model} do not fit the networks that it describes. {REMEDY}") from None
-    return Model(generator, header)
+        loaded = Model(generator, header)
+    except WhatwhereError as error:
+        raise WhatwhereError(f"{model} cannot be loaded. {error}") from None
+    except Exception as error:  # Networks can fail to be built in any way, if the header is at odds with itself.
+        raise misfit from error
+    if any(w.dtype != weights[name].dtype or np.isnan(w.numpy()).any() for name, w in generator.state_dict().items()):
+        raise misfit
+    return loaded

@@ -27,10 +27,15 @@ Header = TypeVar("Header", bound=BaseModel)
 def _checksum(tensors: Mapping[str, Tensor], header: str) -> str:
     digest = hashlib.sha256(header.encode())
     for name in sorted(tensors):
-        digest.update(name.encode())
+        digest.update(f"{name} {tensors[name].dtype} {list(tensors[name].shape)}".encode())
         if tensors[name].numel():  # An empty tensor may have a stride of 0, which cannot be viewed as bytes.
             digest.update(tensors[name].flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def check_format(path: Path, version: object) -> None:
+    if str(version) != str(FORMAT):
+        raise WhatwhereError(f"{path} has format {version}, and this release reads {FORMAT}. Upgrade whatwhere.")
 
 
 def write_tensors(path: Path, kind: str, header: BaseModel, tensors: Mapping[str, Tensor]) -> None:
@@ -49,10 +54,7 @@ def read_tensors(path: Path, kind: str, header: type[Header], remedy: str) -> tu
             metadata = file.metadata() or {}
             if metadata.get("whatwhere") != kind:
                 raise WhatwhereError(f"{path} is not a whatwhere {kind} file. {remedy}")
-            if (version := metadata.get("format_version")) != str(FORMAT):
-                raise WhatwhereError(
-                    f"{path} has format {version}, and this release reads {FORMAT}. Upgrade whatwhere."
-                )
+            check_format(path, metadata.get("format_version"))
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if metadata.get("sha256") != _checksum(tensors, metadata.get("header", "")):
             raise WhatwhereError(f"{path} is damaged: its contents do not match its checksum. {remedy}")

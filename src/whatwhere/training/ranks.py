@@ -80,6 +80,14 @@ def joined(device: torch.device) -> Iterator[Ranks]:
         yield (
             Ranks(dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else Ranks()
         )
+    except RuntimeError as error:
+        # Gloo has no type of its own for a connection that has ended.
+        if not (dist.is_available() and isinstance(error, dist.DistError)) and "gloo/transport" not in str(error):
+            raise
+        raise WhatwhereError(
+            "Another process of this run has ended, or cannot be reached. Its own message says why. "
+            "The same command resumes from the last checkpoint."
+        ) from error
     finally:
         if ours:
             dist.destroy_process_group()

@@ -7,15 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from whatwhere.data.dataset import Dataset
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
-from whatwhere.files import PARTIAL, RUN_RECORD, atomic_file
+from whatwhere.files import PARTIAL, RUN_RECORD, atomic_file, locked, writing
 from whatwhere.models.header import MODEL_FILE, Ancestor
-from whatwhere.models.storage import FORMAT
+from whatwhere.models.storage import FORMAT, check_format
 
 _REMEDY = "Train into a new folder."
 
@@ -30,10 +29,13 @@ def fingerprint(data: Dataset) -> str:
     return digest.hexdigest()
 
 
-class Record(BaseModel):
+class _Versioned(BaseModel):
+    format_version: int = FORMAT
+
+
+class Record(_Versioned):
     """`run.json`. A run continues only with the same preset, settings and training data."""
 
-    format_version: int = FORMAT
     preset: str
     asked: dict[str, Any]
     """The settings as they were given."""
@@ -84,13 +86,8 @@ class Run:
         """
         if self.folder.is_file():
             raise WhatwhereError(f"{self.folder} is a file. A run is a folder: choose another name.")
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / ".lock", timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise WhatwhereError(f"Another process is training in {self.folder}. Wait, or use a new folder.") from None
-        try:
+        busy = f"Another process is training in {self.folder}. Wait, or use a new folder."
+        with writing(self.folder), locked(self.folder / ".lock", busy):
             if stored := self._continued(record):
                 kept = {"credit": record.credit or stored.credit, "terms": record.terms or stored.terms}
                 record = record.model_copy(update=kept)
@@ -100,13 +97,14 @@ class Run:
                 for leftover in folder.glob(f".*{PARTIAL}"):
                     leftover.unlink()
             yield record
-        finally:
-            lock.release()
 
     def stored(self) -> Record | None:
         """The record of the run in this folder, if there is one."""
+        if not self.record.is_file():
+            return None
         try:
-            return Record.model_validate_json(self.record.read_bytes()) if self.record.is_file() else None
+            check_format(self.record, _Versioned.model_validate_json(text := self.record.read_bytes()).format_version)
+            return Record.model_validate_json(text)
         except ValidationError:
             raise WhatwhereError(f"{self.record} is damaged, or was not written by whatwhere. {_REMEDY}") from None
 
@@ -135,9 +133,9 @@ class Run:
         with atomic_file(self.log) as file:
             for line in lines:
                 try:
-                    if json.loads(line).get("step", 0) <= step:
+                    if line.endswith(b"\n") and json.loads(line)["step"] <= step:
                         file.write(line)
-                except ValueError:  # Cut off by the kill.
+                except (ValueError, KeyError, TypeError):
                     continue
 
     def append_log(self, row: Mapping[str, object]) -> None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from whatwhere.data.batches import Batch
+from whatwhere.errors import WhatwhereError
 from whatwhere.models.family import Config, Progress, Recipe, Update
 from whatwhere.models.storage import read_tensors, write_tensors
 from whatwhere.training.hardware import Hardware
@@ -105,10 +106,12 @@ class State:
         write_tensors(path, "checkpoint", self.position, self._tensors())
 
     def restore(self, path: Path) -> None:
-        self.position, tensors = read_tensors(
-            path, "checkpoint", Position, "Restore it from a backup, or train into a new folder."
-        )
-        self._networks.load_state_dict({key: value for key, value in tensors.items() if "/" not in key})
+        remedy = "Restore it from a backup, or train into a new folder."
+        self.position, tensors = read_tensors(path, "checkpoint", Position, remedy)
+        try:
+            self._networks.load_state_dict({key: value for key, value in tensors.items() if "/" not in key})
+        except RuntimeError:
+            raise WhatwhereError(f"{path} holds the networks of another run. {remedy}") from None
         for name, optimizer in self._optimizers.items():
             moments: dict[int, dict[str, Any]] = defaultdict(dict)
             for key, value in tensors.items():

@@ -48,7 +48,8 @@ def read_skeleton(path: Path, document: Mapping[str, Any]) -> Skeleton:
         if not named or len(set(parts)) < len(parts) or 0 < count < len(parts):
             raise malformed(path, "needs 'kpt_names' to list a different name for each keypoint of a class")
     order = [number(index) for index in flips]
-    if flips and (sorted(order) != list(range(count or len(order))) or not isinstance(flips, list)):
+    whole = isinstance(flips, list) and count in (0, len(order)) and sorted(order) == list(range(len(order)))
+    if flips and not whole:
         raise malformed(path, "needs 'flip_idx' to list each keypoint's number once, counting from 0")
     return Skeleton(count, step, names, [int(index) for index in order])
 
