@@ -115,7 +115,7 @@ def test_multi_mnist_and_resuming(mnist, tmp_path, monkeypatch):
 
 def test_a_model_that_another_process_holds_is_left_for_last(mnist, tmp_path):
     (tmp_path / "steps").mkdir()
-    (tmp_path / "whatwhere-reproduce.json").write_text('{"scale": "cpu"}')
+    (tmp_path / "whatwhere-reproduce.json").write_text('{"scale": "cpu, 15 minutes"}')
     lock, second = FileLock(tmp_path / "steps" / "model-digits-normal-op.lock", thread_local=False), []
 
     def release():
@@ -141,6 +141,9 @@ def test_shapes(tmp_path):
 def test_coco(make_toys, backbone, detector_folder, tmp_path):
     pytest.importorskip("torch_fidelity")
     options = {"data": annotated(make_toys(20), "dog"), "network": backbone, "detector": detector_folder}
+    with pytest.raises(WhatwhereError, match="Could not load the detector"):
+        whatwhere.reproduce("coco", tmp_path, quiet=True, **options | {"detector": str(tmp_path)})
+    assert not list(tmp_path.iterdir())
     results = whatwhere.reproduce("coco", tmp_path, quiet=True, **options)
     check_pages(tmp_path, "coco", results)
     found = results["coco-detector"]["figures"]
@@ -202,6 +205,7 @@ def test_the_command_keeps_to_its_own_folder_and_scale(mnist, tmp_path, monkeypa
     printed = run("-o", tmp_path / "out", "--minutes", 3)
     assert "| real digits " in printed and "at most 3 minutes" in printed
     assert "another scale" in run("-o", tmp_path / "out", "--scale", "paper")
+    assert "another scale than cpu, 15 minutes" in run("-o", tmp_path / "out")
     monkeypatch.setattr(sys, "argv", ["whatwhere", "reproduce", "--help"])
     with pytest.raises(SystemExit):
         main()

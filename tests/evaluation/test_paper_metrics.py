@@ -127,6 +127,7 @@ def test_a_folder_gives_the_figures_of_the_model_that_drew_it(drawing, pets, by_
     stored, drawn = whatwhere.evaluate(tmp_path, pets, **options), metrics(model, pets, **options)
     assert [stored["metrics"][name] for name in ("is", "fid", "kid")] == [drawn[name] for name in ("is", "fid", "kid")]
     assert drawn["is"]["samples"] == 120 and drawn["fid"]["value"] is None and drawn["kid"]["real_samples"] == 24
+    assert drawn["is"]["real"]["samples"] == 24 and drawn["is"]["real"]["drawn"]["value"] is not None
     assert stored["metrics"]["detector"]["recall"] == 1 and stored["metrics"]["detector"]["iou"] > 0.9
     assert "unreadable image" in stored["cautions"][0]
 
@@ -140,6 +141,8 @@ def test_other_generators_folders(pets, by_colour, tmp_path):
     assert (found["soa_c"], found["soa_i"], found["iou_c"]) == (pytest.approx(1 / 3, abs=1e-4), 0.5, None)
     with pytest.raises(WhatwhereError, match="text file of the same name"):
         whatwhere.evaluate(tmp_path, pets, metrics="detector", **by_colour)
+    (tmp_path / "label_15" / "0.txt").write_text("a dog")
+    assert metrics(tmp_path, pets, metrics="soa", **by_colour)["soa"]["samples"] == 4
     for image in tmp_path.glob("*/*.JPG"):
         image.with_suffix(".txt").write_text("a dog")
     assert metrics(tmp_path, pets, metrics="detector", **by_colour)["detector"]["recall"] == 0.5
@@ -223,7 +226,7 @@ def test_the_command(photo_folder, classifier, tmp_path, monkeypatch, capsys):
         printed = capsys.readouterr().out
         assert "There is no FID" in printed and "is not COCO's val2014" in printed
     assert sum("Not measured" in caution for caution in json.loads(printed)["cautions"]) == 3
-    assert "<h1>&lt;b&gt; on" in (tmp_path / "<b>-metrics.html").read_text()
+    assert "<h1>&lt;b&gt; on" in (tmp_path / "<b>-metrics-all.html").read_text()
 
 
 def test_any_of_transformers_detectors_runs(detector_folder):

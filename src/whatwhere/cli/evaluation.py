@@ -1,6 +1,7 @@
 """`evaluate`."""
 
 import json
+import re
 import textwrap
 from pathlib import Path
 from typing import Annotated, Any
@@ -97,7 +98,8 @@ def evaluate(
     from whatwhere.training.hardware import keep_freed_memory
 
     keep_freed_memory()
-    run, name = Path(model).expanduser().absolute(), "metrics.html" if metrics else "report.html"
+    run = Path(model).expanduser().absolute()
+    name = "-".join(re.findall(r"\w+", " ".join(["metrics", *metrics]).lower())) + ".html" if metrics else "report.html"
     out = out or (Path(model, name) if (run / RUN_RECORD).is_file() else Path(f"{run.stem}-{name}"))
     figures = whatwhere.evaluate(
         model, data, out, usefulness=usefulness, seed=seed, precision=precision, device=device, **given

@@ -26,7 +26,7 @@ from whatwhere.evaluation.twins import Easel, Twin
 from whatwhere.evaluation.usefulness import ARMS, TOO_FEW, Recipe, Trial
 from whatwhere.evaluation.verdict import LEAST_IMAGES
 from whatwhere.models.model import Model, load, name_of
-from whatwhere.models.pairing import as_trained, doubt
+from whatwhere.models.pairing import as_trained, doubt, learned_from
 from whatwhere.pictures import with_boxes
 from whatwhere.progress import Reporter
 from whatwhere.synthesis.stream import DEFAULT_BALANCE
@@ -70,7 +70,7 @@ def _cautions(model: Model, training: Dataset, held_out: Dataset, backbone: str)
         cautions.append(
             f"Labels that no training photo has are left out: {', '.join(unknown[:10])}{', ...' * bool(unknown[10:])}."
         )
-    if str(header.config.get("critic")).split("/")[-1].partition(".")[0] == backbone.split("/")[-1].partition(".")[0]:
+    if learned_from(header, backbone):
         cautions.append("The detector's backbone was the model's critic in training, which flatters the model.")
     return cautions
 

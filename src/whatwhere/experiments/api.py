@@ -35,13 +35,15 @@ def _study_of(name: str) -> str:
     return studies[name]
 
 
-def _check_folder(folder: Path, scale: str) -> None:
-    """Pages are replaced in it, so it must be new or ours."""
+def _check_folder(folder: Path, size: str) -> None:
+    """Pages are replaced in it, so it must be new or ours. A longer run would go on from a shorter one's last phase."""
     if not (record := folder / _RECORD).is_file():
         if folder.exists() and (not folder.is_dir() or any(not e.name.startswith(".") for e in folder.iterdir())):
             raise WhatwhereError(f"{folder} already exists, and holds no experiments. Choose a new folder.")
-    elif json.dumps(scale).encode() not in record.read_bytes():
-        raise WhatwhereError(f"{folder} holds experiments at another scale than {scale}. Use that, or a new folder.")
+    elif json.dumps(size).encode() not in record.read_bytes():
+        raise WhatwhereError(
+            f"{folder} holds experiments at another scale than {size}. Use the one in {record}, or a new folder."
+        )
 
 
 def reproduce(
@@ -61,8 +63,8 @@ def reproduce(
     """Run one of the papers' experiments, or all of a study, and write a page and figures for each into `out`.
 
     Returns each one's figures, by its name. The same call resumes, and experiments in one folder share their models.
-    `data` is COCO, CUB or poses, and `minutes` a lower limit than 15 on each model at the `cpu` scale. `network` and
-    `detector` are as in `evaluate`.
+    `data` is COCO, CUB or poses, and `minutes` the most for each model at the `cpu` scale, in place of 15. `network`
+    and `detector` are as in `evaluate`.
     """
     begin, experiments, takes = STUDIES[study_name := _study_of(name)]
     experiments = experiments if name == study_name else {name: experiments[name]}
@@ -76,14 +78,16 @@ def reproduce(
         if size.most_minutes is None or not 0 < minutes < math.inf:
             raise WhatwhereError("minutes limits each model at the cpu scale. Give a number above 0 there, or none.")
         size = size._replace(most_minutes=minutes)
-    _check_folder(folder, scale)
+    _check_folder(folder, named := f"{scale}, {size.most_minutes:g} minutes" if size.most_minutes else scale)
     lab = Lab(folder, size, data, mnist, network, detector, Hardware.choose(device, precision), quiet)
     study = begin(lab)
-    write_json(folder / _RECORD, {"scale": scale})
+    for experiment in experiments.values():
+        experiment.check(study)
+    write_json(folder / _RECORD, {"scale": named})
     lab.reporter.say(size.statement.format(minutes=size.most_minutes))
-    lab.train([plan for experiment in experiments.values() for plan in experiment.plans(study)])
     results = {}
-    for key, (title, plans, run) in experiments.items():
+    for key, (title, plans, run, _) in experiments.items():
         lab.reporter.say(f"\nThe experiment {key}")
+        lab.train(plans(study))
         results[key] = publish(lab, key, title, plans(study), run(study))
     return results

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from whatwhere.data.dataset import Dataset
+from whatwhere.data.spec import WHOLE
 from whatwhere.errors import WhatwhereError
 from whatwhere.experiments.changes import change
 from whatwhere.experiments.figures import Figures, Pictures
@@ -25,7 +27,12 @@ _COLUMNS, _TEXTS = 8, 3
 
 
 def birds(lab: Lab) -> Figures:
-    study = Figures(lab, "birds", "CUB-200-2011, with its parts and Reed et al.'s captions")
+    """A photo that is cropped to its bird has no place to follow, and is left out."""
+    data = lab.data("CUB-200-2011, with its parts and Reed et al.'s captions")
+    whole = [s for s in data if any(obj.box and min(obj.box[2:]) < WHOLE for obj in s.scene.objects)]
+    if not whole:
+        raise WhatwhereError(f"{data.name} has no photo that shows more than a bird's box. Give the whole photos.")
+    study = Figures(lab, "birds", Dataset(whole, data.problems, data.name))
     if not (study.captioned and set(_ENDS) <= set(study.data.keypoints)):
         raise WhatwhereError(
             f"These experiments need captions, and the parts beak and tail, which {study.data.name} lacks. "
@@ -35,7 +42,7 @@ def birds(lab: Lab) -> Figures:
 
 
 def people(lab: Lab) -> Figures:
-    return Figures(lab, "poses", "people with keypoints, such as MPII, LSP or COCO")
+    return Figures(lab, "poses", lab.data("people with keypoints, such as MPII, LSP or COCO"))
 
 
 def _row(name: str, pictures: Pictures, marked: bool = False) -> Row:

@@ -35,12 +35,19 @@ class Coco:
     def __init__(self, lab: Lab) -> None:
         self.lab, self.data = lab, with_splits(lab.data("COCO, with its instances and captions"))
         self.split, paper = held_out_split(self.data, None), configure("op-stackgan-1", {})
-        held_out = (
+        training = select(self.data, "train")
+        held_out = [
             replace(sample, scene=Scene(caption=sample.scene.caption, objects=paper.kept(sample)))
             for sample in select(self.data, self.split)
-        )
+        ]
+        self.tested = Dataset([*training, *held_out], name=self.data.name)
+        """Its held-out photos have only the three boxes that the paper's models get, so that all get the same."""
         self.samples = some([sample for sample in held_out if sample.scene.objects and sample.scene.captions], _SCENES)
-        """Held-out photos, with the three boxes that the paper's models get."""
+        if len(training) < len(held_out):
+            raise WhatwhereError(
+                f"{self.data.name} has {len(training):,} photos to train on, and holds out {len(held_out):,}. "
+                "Give COCO's training split too, or else one split alone, of which a tenth is then held out."
+            )
         if not self.samples:
             raise WhatwhereError(
                 f"No held-out photo of {self.data.name} has both a caption and a large box. "

@@ -14,6 +14,7 @@ Rows = tuple[int, int]
 
 DIGIT = 20
 """The longer side of MNIST's digits."""
+_SEED = 1  # Training has 0.
 _TRIES = 200  # The same digits are tried again and again, so that narrow ones are hardly favoured.
 
 
@@ -36,7 +37,7 @@ def layouts(
     test: Mnist, digits: int, count: int = 3, scale: float = 1, rows: Sequence[Rows] = (ANYWHERE,) * 10
 ) -> list[tuple[Image.Image, Scene]]:
     """Pictures of `count` real digits each, `digits` in all: apart, `scale` times their size, and in their `rows`."""
-    rng, pictures = np.random.default_rng(0), list[tuple[Image.Image, Scene]]()
+    rng, pictures = np.random.default_rng(_SEED), list[tuple[Image.Image, Scene]]()
     while len(pictures) * count < digits:
         chosen = rng.integers(len(test[0]), size=count)
         inks, labels = [Image.fromarray(trim(test[0][i])) for i in chosen], test[1][chosen].tolist()

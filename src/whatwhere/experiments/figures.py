@@ -32,9 +32,9 @@ _HELD_OUT, _MOST_PROBED, _WORDS = 0.1, 800, 300
 class Figures:
     """A study of one kind of posed object. Its held-out photos are those with a caption, if any have one."""
 
-    def __init__(self, lab: Lab, name: str, wanted: str) -> None:
+    def __init__(self, lab: Lab, name: str, data: Dataset) -> None:
         self.lab, self.name = lab, name
-        self.data = configure("gawwn-keypoints", {}).usable(resplit(lab.data(wanted), _HELD_OUT))
+        self.data = configure("gawwn-keypoints", {}).usable(resplit(data, _HELD_OUT))
         self.captioned = any(sample.scene.captions for sample in self.data)
         held_out = [sample for sample in select(self.data, "val") if sample.scene.captions or not self.captioned]
         self.samples = sorted(held_out, key=lambda sample: sample.digest)[: lab.scale.samples // 2]
@@ -107,7 +107,8 @@ class Figures:
         method = (
             f"Of {len(self.samples)} held-out annotations. Linear probes on a frozen ResNet-18, which know only real "
             f"training photos, must match each picture with its own place or caption among {CHOICES}, so chance is "
-            f"{1 / CHOICES:.0%}. KID is from the held-out photos in DINOv2's features, and lower is nearer. "
+            f"{1 / CHOICES:.0%}, and the standard error is at most {50 / len(self.samples) ** 0.5:.0f} points. "
+            "KID is from the held-out photos in DINOv2's features, and lower is nearer. "
             "In the row of real photos it is that of training photos."
         )
         return Table(title, ["Pictures", "Follow the place", "Follow the caption", "KID"], rows, [method])

@@ -14,7 +14,7 @@ from whatwhere.data.dataset import Dataset
 from whatwhere.data.reading import Data, as_dataset, read_dataset
 from whatwhere.errors import WhatwhereError
 from whatwhere.experiments.scales import Effort, Scale
-from whatwhere.files import atomic_file
+from whatwhere.files import atomic_file, writing
 from whatwhere.models.model import Model, load
 from whatwhere.progress import Reporter
 from whatwhere.training.api import train
@@ -73,9 +73,10 @@ class Lab:
 
     @contextmanager
     def _alone(self, name: str, timeout: float = -1) -> Iterator[None]:
-        (steps := self.folder / "steps").mkdir(parents=True, exist_ok=True)
-        with FileLock(steps / f"{name}.lock", timeout=timeout):
-            yield
+        with writing(self.folder):
+            (steps := self.folder / "steps").mkdir(parents=True, exist_ok=True)
+            with FileLock(steps / f"{name}.lock", timeout=timeout):
+                yield
 
     def kept(self, name: str, basis: object, compute: Callable[[], Any], timeout: float = -1) -> Any:
         """What `compute` gives, as plain data. It is called only if nothing is stored for this `basis`."""
@@ -103,16 +104,16 @@ class Lab:
     def run(self, plan: Plan) -> Run:
         return Run(self.folder / "runs" / plan.name)
 
-    def _effort(self, plan: Plan) -> Effort:
+    def effort(self, plan: Plan) -> Effort:
         return self.scale.efforts.get(plan.effort or plan.preset, Effort())
 
     def settings(self, plan: Plan) -> dict[str, object]:
         """Those that differ from the preset's, without the models that it builds on."""
         own = {key: value for key, value in plan.settings.items() if not isinstance(value, Plan)}
-        return {**self._effort(plan).settings, **own}
+        return {**self.effort(plan).settings, **own}
 
     def _train(self, plan: Plan, timeout: float) -> None:
-        run, data, (steps, minutes, _), most = self.run(plan), plan.data(), self._effort(plan), self.scale.most_minutes
+        run, data, (steps, minutes, _), most = self.run(plan), plan.data(), self.effort(plan), self.scale.most_minutes
         sources = {key: str(self.run(value).folder) for key, value in plan.settings.items() if isinstance(value, Plan)}
         budget: dict[str, Any] = {"steps": steps, "most_minutes": most}
         if steps is None:

@@ -30,11 +30,13 @@ class Experiment(NamedTuple, Generic[Study]):
     title: str
     plans: Callable[[Study], Sequence[Plan]]
     run: Callable[[Study], Result]
+    check: Callable[[Study], object] = lambda study: None
+    """Raises whatever would stop `run`, before anything is trained."""
 
 
 def _trained(lab: Lab, plan: Plan) -> dict[str, Any]:
     facts = read_model(lab.run(plan).model)[0].provenance
-    figures = {"preset": plan.preset, "settings": lab.settings(plan)}
+    figures = {"preset": plan.preset, "settings": lab.settings(plan), "planned_steps": lab.effort(plan).steps}
     return figures | facts.model_dump(include={"images", "steps", "seconds", "device", "precision"})
 
 
@@ -56,6 +58,8 @@ def publish(lab: Lab, name: str, title: str, plans: Sequence[Plan], result: Resu
     """Write NAME.md, NAME.json and the pictures, and return what is in the JSON."""
     models = {plan.name: _trained(lab, plan) for plan in with_needs(plans).values()}
     scale, page = lab.scale.statement.format(minutes=lab.scale.most_minutes), lab.folder / f"{name}.md"
+    if cut := [run for run, facts in models.items() if facts["steps"] < (facts["planned_steps"] or 0)]:
+        scale += f" The time limit left fewer steps than planned for {', '.join(cut)}, so the models are not equals."
     parts = [f"# {title}", scale, *(f"## {table.title}\n\n{table.markdown()}" for table in result.tables)]
     for key, (caption, image) in result.pictures.items():
         save_png(image, lab.folder / "figures" / f"{name}-{key}.png")

@@ -39,7 +39,9 @@ _UNUSED_IMAGES = {"width": 1 / 64, "batch_size": 2, "epochs": 1, "text_share": 0
 SCALES = {
     "cpu": Scale(
         "CPU scale: the papers' networks at reduced width, with at most {minutes:g} minutes of training a model. "
-        "That is a small part of the papers' training, so a claim that fails here may still hold at theirs.",
+        "That is a small part of the papers' training, so a claim that fails here may still hold at theirs. "
+        "For such short runs, rates are higher, AttnGAN's DAMSM is a small one with a thousandth of its weight, "
+        "and GAWWN's discriminator is also shown real photos with wrong places.",
         {
             "op-mnist": Effort(3000, settings=_QUICK | {"width": 0.25, "batch_size": 32}),
             "op-clevr": Effort(3000, settings=_QUICK | {"width": 0.333, "batch_size": 32}),
@@ -67,7 +69,7 @@ SCALES = {
         detected=60,
     ),
     "paper": Scale(
-        "Paper scale: the papers' networks, amounts of data and schedules.",
+        "Paper scale: the papers' networks and schedules.",
         {
             "characters": Effort(settings=_UNUSED_IMAGES),
             "damsm": Effort(settings=_UNUSED_IMAGES),

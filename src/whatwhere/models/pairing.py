@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from whatwhere.data import holdout
 from whatwhere.data.dataset import Dataset, Sample
@@ -14,6 +15,7 @@ from whatwhere.models.family import Generator
 from whatwhere.models.header import Ancestor, Header, Provenance
 from whatwhere.models.presets import configure
 from whatwhere.scene import Scene, SceneObject
+from whatwhere.text.vision import DAMSM_BACKBONE
 
 
 def _renamed(data: Dataset, header: Header) -> Dataset:
@@ -52,14 +54,22 @@ def seen_before(ancestors: Sequence[Ancestor], data: Dataset) -> str:
 
 def doubt(header: Header, data: Dataset) -> str:
     """A sentence on why the held-out images of `data` may not be new to the model, if there is a reason."""
-    if not (seen := _seen(header.provenance)):
-        return "The model does not record its training images, so it may have seen the held-out ones."
+    if not (seen := _seen(header.provenance)) or not all(a.image_hashes for a in header.provenance.ancestors):
+        return "The model does not record all its training images, so it may have seen the held-out ones."
     if missing := len(seen - {sample.file_digest for sample in data}):
         return (
             f"{missing:,} of the model's {len(seen):,} training images are not in {data.name}. If they are there "
             "resized or saved again, they may be among the held-out ones."
         )
     return ""
+
+
+def learned_from(header: Header, network: str) -> bool:
+    """Whether the generator was trained to please a pretrained network of this architecture."""
+    config = header.config
+    critics = [config.get("critic"), config.get("damsm_weight") and (config.get("vision") or DAMSM_BACKBONE)]
+    judge, *teachers = (Path(name).name.partition(".")[0] for name in (network, *filter(None, critics)))
+    return judge in teachers
 
 
 def as_trained(header: Header, given: Data) -> Dataset:

@@ -120,11 +120,12 @@ def _load(name: str, size: int, device: torch.device, dtype: torch.dtype) -> nn.
     with loading(_KIND, name):
         (network, place, config), probe = _trained(name), _probe(size)
         try:
-            if config["architecture"] == "inception_v3":
+            scaling = config.get("pretrained_cfg", {})
+            if config["architecture"] == "inception_v3" and set(scaling.get("mean", ())) <= {0.5}:  # From -1 to 1.
                 fast: nn.Module = Inception(network)
                 fast(probe)
             else:
-                fast = folded(_Tapped(network, place, config.get("pretrained_cfg", {})), probe)
+                fast = folded(_Tapped(network, place, scaling), probe)
         except (RuntimeError, AssertionError) as error:
             own = network.pretrained_cfg["input_size"][-1]
             raise WhatwhereError(f"The {_KIND} {name!r} cannot take images of {size} px. Use {own}.") from error

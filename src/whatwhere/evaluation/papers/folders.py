@@ -37,23 +37,25 @@ def _recorded(path: Path) -> Scene:
 
 
 def read_pictures(given: str | Path, real: Dataset) -> Dataset:
-    """With the folder's annotations and caption files. Where it has none, with the scenes in its PNG files.
+    """All of a folder's images, with its annotations and caption files, or else with the scenes in its PNG files.
 
-    A file that is one of the `real` photos then has that photo's annotation.
+    A file without either that is one of the `real` photos has that photo's annotation.
     """
-    root = Path(given).expanduser().resolve()
+    folder = Folder(root := Path(given).expanduser().resolve())
     try:
-        return read_dataset(root)
+        told = read_dataset(root)
     except NoAnnotations:
-        folder = Folder(root)
-    paths, samples = [folder.path(parts) for parts in sorted(folder.images)], []
+        told = Dataset((), folder.problems)
+    samples, problems = list(told), told.problems
+    met = {sample.path for sample in told} | {problem.image for problem in problems}
+    paths = [path for parts in sorted(folder.images) if (path := folder.path(parts)) not in met]
     known = {sample.digest: sample.scene for sample in real}
     for path, image in zip(paths, inspect_ahead(paths), strict=True):
         if isinstance(image, str):
-            folder.problems.append(Problem("unreadable image", path, image))
+            problems.append(Problem("unreadable image", path, image))
         else:
             scene = known.get(image.digest) or _recorded(path)
             samples.append(Sample(path, scene, None, image.size, image.grey, image.digest, root=root))
     if not samples:
-        raise WhatwhereError(f"No image in {given} can be read: {folder.problems[0]}. Replace them with sound copies.")
-    return Dataset(samples, folder.problems, root.name)
+        raise WhatwhereError(f"No image in {given} can be read: {problems[0]}. Replace them with sound copies.")
+    return Dataset(samples, problems, root.name)

@@ -20,6 +20,7 @@ from whatwhere.evaluation.papers.protocol import PUBLISHED_SAMPLES, other_data, 
 from whatwhere.evaluation.papers.sources import Drawn, Prompt, Source, Stored, images_of
 from whatwhere.evaluation.store import kept
 from whatwhere.models.model import Model
+from whatwhere.models.pairing import learned_from
 from whatwhere.progress import Reporter
 from whatwhere.training.hardware import Hardware
 from whatwhere.training.run import fingerprint
@@ -61,6 +62,8 @@ class Metrics:
     def _network(self) -> inception.Network:
         network, caution = inception.load_network(self.network, self.hardware)
         self.cautions += filter(None, [caution])
+        if isinstance(self.drawn, Drawn) and learned_from(self.drawn.model.header, network.name.partition(", in")[0]):
+            self.cautions.append("The network of IS and FID also judged the model in training, which flatters it.")
         return network
 
     @cached_property
@@ -90,8 +93,12 @@ class Metrics:
         return protocol(network.name, network.resizing, count, [other, too_few(count), other_data(self.real.data)])
 
     def inception_score(self) -> Figures:
-        drawn, real = (inception.inception_score(seen.logits) for seen in self._seen)
-        return {"is": drawn | {"real": {"value": real["value"], "sd": real["sd"]}} | self._inception_protocol()}
+        """It grows with the number of pictures, so the real ones are set beside as many drawn ones."""
+        count, rng = min(len(seen.logits) for seen in self._seen), np.random.default_rng(0)
+        chosen = (seen.logits[np.sort(rng.permutation(len(seen.logits))[:count])] for seen in self._seen)
+        drawn, real = map(inception.inception_score, chosen)
+        beside = {"real": real | {"samples": count, "drawn": drawn}}
+        return {"is": inception.inception_score(self._seen[0].logits) | beside | self._inception_protocol()}
 
     def distances(self) -> Figures:
         drawn, real = (seen.features for seen in self._seen)
@@ -139,11 +146,14 @@ class Metrics:
             own = retrieval.caption_vectors(reader, [prompt.caption for prompt in prompts])
             return retrieval.r_precision(images, own, pool, others), len(prompts)
 
-        (drawn, count), (real, _) = rank(self.drawn, "R-precision"), rank(self.real, "R-precision of real photos")
+        (drawn, count), (real, real_count) = (
+            rank(self.drawn, "R-precision"),
+            rank(self.real, "R-precision of real photos"),
+        )
         missing = None if count else f"There is no R-precision: it needs {retrieval.RIVALS} captions of other photos."
         if isinstance(self.drawn, Drawn) and retrieval.taught(reader, self.drawn.model):
             self.cautions.append("The DAMSM that judges R-precision also trained the generator, which inflates it.")
         trained = "the DAMSM is not the authors'" if judge.header.provenance.steps else ""
         resizing = f"squashed to {reader.vision.size}x{reader.vision.size} by bilinear"
         facts = protocol(f"the DAMSM of {name}", resizing, count, [trained, too_few(count), other_data(self.real.data)])
-        return {"r_precision": drawn | {"missing": missing, "real": real} | facts}
+        return {"r_precision": drawn | {"missing": missing, "real": real | {"samples": real_count}} | facts}

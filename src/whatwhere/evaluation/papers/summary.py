@@ -43,6 +43,10 @@ def _rows(name: str, metric: Metric) -> Iterator[list[str]]:
             yield [title, shown(metric[key], ".3f"), shown(metric["real"][key], ".3f")]
     elif name == "soa":
         yield from ([title, shown(metric[key], form), ""] for key, (title, form) in _SOA.items())
+    elif name == "is" and real and real["samples"] != metric["samples"]:
+        yield ["IS", spread(metric["value"], metric["sd"], _FORMS[name]), ""]
+        both = (spread(side["value"], side["sd"], _FORMS[name]) for side in (real["drawn"], real))
+        yield [f"IS, of {real['samples']:,} pictures each", *both]
     else:
         yield [_TITLES[name], *(spread(m["value"], m.get("sd"), _FORMS[name]) if m else "" for m in (metric, real))]
 
