@@ -158,6 +158,14 @@ def test_a_slip_is_measured_past_the_objects(seed):
     assert (found - wanted).abs().max() < 0.15
 
 
+@pytest.mark.parametrize(("spread", "least", "most"), [(0.2, 0.9, 1.1), (1, 0.1, 0.35)])
+def test_detail_that_only_some_pictures_have_is_not_drawn_as_grain(spread, least, most):
+    strengths = 0.02 * (spread * 3**0.5 * torch.linspace(-1, 1, 33)).exp()
+    real, grain = noise(33, 1, 40, 48) * strengths[:, None, None, None], Grain((40, 48))
+    grain.fit(real, 0 * real, torch.ones_like(real))
+    assert least < grain(0 * real, np.arange(33, dtype=np.uint64)).std((1, 2, 3)).median() / 0.02 < most
+
+
 def test_grain_has_the_direction_and_strength_of_the_data():
     streaks = 0.05 * noise(16, 1, 1, 48).expand(-1, -1, 40, -1)
     grain, flat = Grain((40, 48)), torch.zeros_like(streaks)

@@ -13,7 +13,7 @@ from whatwhere.nn.noise import Seeds, seeded_noise
 _GRAIN_STREAM = 0x8EBC6AF09C88C6E3
 _BLACK = 0.1  # Even black has this much of mid-grey's grain.
 _CLIP = 3  # In median sizes. A larger miss is an edge or a thing, and not grain.
-_MOST_SPREAD = 0.5
+_MOST_SPREAD, _FADE = 0.5, 3
 
 
 class Clutter(nn.Module):
@@ -71,5 +71,7 @@ class Grain(nn.Module):
         sizes, bare = sizes[kept], bare[kept]
         scaled = (misses[kept] / sizes[:, None, None, None]).clamp(-_CLIP, _CLIP) * bare
         power = torch.fft.rfft2(scaled).abs().square().sum((0, 1)) / bare.sum()
-        self.spectrum.copy_(power.sqrt() * sizes.median())
-        self.spread.copy_(sizes.log().std(correction=0).clamp(max=_MOST_SPREAD))
+        # Where pictures differ so widely, the rough ones show twigs or print, and as noise that would be a weave.
+        spread = sizes.log().std(correction=0)
+        self.spectrum.copy_(power.sqrt() * sizes.median() * (-_FADE * (spread - _MOST_SPREAD).relu()).exp())
+        self.spread.copy_(spread.clamp(max=_MOST_SPREAD))
