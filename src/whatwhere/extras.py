@@ -1,6 +1,7 @@
 """Optional dependencies, imported only by the features that need them."""
 
 import importlib
+import sys
 from typing import Any
 
 from whatwhere.errors import WhatwhereError
@@ -13,5 +14,5 @@ def require(module: str, extra: str) -> Any:
     except ImportError as error:
         raise WhatwhereError(
             f"This needs {module}, which could not be imported ({error}). "
-            f'In a clone of whatwhere, run: pip install ".[{extra}]"'
+            f'Add it with: {sys.executable} -m pip install "whatwhere[{extra}]"'
         ) from None

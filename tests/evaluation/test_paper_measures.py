@@ -127,9 +127,9 @@ def test_soa_worked_by_hand():
 def test_caption_lists_are_read_in_both_forms(tmp_path):
     entry = {"image_id": 7, "id": 1, "idx": [0, 1], "caption": "a plane"}
     (tmp_path / "label_04_plane.pkl").write_bytes(pickle.dumps([entry], 2))
-    (tmp_path / "Hot Dog.TXT").write_bytes("\ufeffone\r\n\r\n two \r\n".encode())
+    (tmp_path / "Hot Dog.TXT").write_bytes("\ufeffone\r\n\r\n or\xa0two \r\n".encode())
     (tmp_path / "._dog.txt").write_bytes(b"\xff")
-    assert soa.read_lists(tmp_path) == {"airplane": [("a plane", 7)], "hot dog": [("one", None), ("two", None)]}
+    assert soa.read_lists(tmp_path) == {"airplane": [("a plane", 7)], "hot dog": [("one", None), ("or two", None)]}
     assert list(soa.read_lists(tmp_path / "label_04_plane.pkl")) == ["airplane"]
 
 

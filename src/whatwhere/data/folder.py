@@ -66,6 +66,11 @@ def read_text(path: Path) -> str:
         raise WhatwhereError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
 
 
+def read_lines(path: Path) -> list[str]:
+    """The lines of a text file that are not empty, with one plain space between words."""
+    return [" ".join(words) for line in read_text(path).split("\n") if (words := line.split())]
+
+
 def own_names(path: Path, *given: str) -> tuple[str, ...]:
     """The names of a label file's one image. Its own outranks those inside, which go stale when files are renamed."""
     stem, inside = path.stem, {name.strip(): parts[-1] for name in given if (parts := parts_of(name))}
