@@ -212,6 +212,14 @@ def test_bundled_shapes_cover_earlier_ones_and_cast_shadows(shape):
     assert outside[:, :36].max() <= 15
 
 
+def test_bundled_shapes_leave_no_specks_in_their_margin():
+    model = whatwhere.load("shapes")
+    for seed, label in enumerate(model.labels):
+        scene = {"seed": seed, "objects": [{"label": label, "box": [0.375, 0.375, 0.25, 0.25]}]}
+        whole, floor = (np.asarray(model.draw(scene, off), int) for off in (None, "object"))
+        assert np.abs(whole - floor)[:45].max() <= 3  # Above the box, where no shadow falls.
+
+
 def test_compact_draws_either_pathway_alone(model):
     scene = random_scene(model, 0, 3)
     bare = model.draw(scene.model_copy(update={"objects": []}))
