@@ -149,8 +149,8 @@ def test_a_lost_process_is_reported_and_the_run_goes_on(toys, tmp_path, lost):
         wait_until((tmp_path / "checkpoint.safetensors").exists, *ranks)
         ranks[lost].kill()
         said = ranks[1 - lost].communicate(timeout=120)[1]
-    assert said.splitlines()[-1].startswith("Error: Another process of this run has ended")
-    assert "Traceback" not in said
+    assert "\nError: Another process of this run has ended" in said
+    assert "Traceback" not in said and ranks[1 - lost].returncode
     steps = json.loads((tmp_path / "log.jsonl").read_text().splitlines()[-1])["step"] + 2
     assert train(toys, tmp_path, steps=steps).header.provenance.steps == steps
 

@@ -207,7 +207,7 @@ def test_a_run_in_progress_is_followed(unsaved_run, toy_model):
 
 def test_a_model_that_cannot_draw_is_named(tmp_path):
     model = whatwhere.load("birds")
-    model.generator.figure_prior.roots.fill_(np.nan)
+    model.generator.figure_prior.roots.fill_(np.inf)
     model.save(tmp_path / "broken.safetensors")
     with pytest.raises(WhatwhereError, match=r"broken\.safetensors cannot draw"):
         stock(tmp_path / "broken.safetensors")

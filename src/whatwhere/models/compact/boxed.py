@@ -170,7 +170,7 @@ class BoxTeacher(nn.Module):
         # Half of the objects are shown on another's ground, where whatever they took from their own stands out.
         moved = torch.rand(len(chosen), generator=rng, device=real.device) < 0.5
         fake = alone.where(~moved[:, None, None, None], over(seen, ground.roll(1, 0)))
-        if self.config.plain_ground:
+        if self.config.despeckle:
             # Off the matte both sides show the same, so nothing would check the specks that sway the discriminator.
             fake = fake.detach().lerp(fake, matte.square())
         yield from self._contest(generator, tone, rebuilt, chosen, true, fake, ~moved, rng)
@@ -207,7 +207,7 @@ class BoxTeacher(nn.Module):
             "features": tone.contrast * (config.matching or 0) * gap / wanted.abs().mean(),
             "information": tone.contrast * (config.code_cost or 0) * told.clamp(max=_FREE_NATS),
         }
-        if config.plain_ground:
+        if config.despeckle:
             # There half an opacity looks like a whole one in another colour, until something else lies behind it.
             opacity = rebuilt.sprites.opacity
             losses["haze"] = config.opacity_cost * tone.contrast * ((opacity + 1e-4).sqrt() - opacity).mean()

@@ -69,6 +69,8 @@ class CompactConfig(Config):
     """Give each object a map of local codes, and a shade, for shapes and textures that one code cannot hold."""
     stance: bool | None = None
     """Let an object's code shift, scale and slant it, so that all objects of a label teach one shape."""
+    despeckle: bool | None = None
+    """Keep faint specks off a plain ground. In a small set, the objects themselves can fade away with them."""
     magnification: float | None = Field(default=None, ge=1, le=1000)
     """How many times finer than the canvas the photos are. Above 1, objects are learned from their original pixels."""
     object_noise: float | None = Field(default=None, ge=0, le=2)
@@ -119,11 +121,6 @@ class CompactConfig(Config):
         if self.slip and (self.flip or self.zoom > 1):
             raise ValueError("slip: a fixed camera's photos cannot be flipped or zoomed. Leave one of them out.")
         return self
-
-    @property
-    def plain_ground(self) -> bool:
-        """Whether the background is all but exact, so that every error in a frame is the object's own."""
-        return not (self.clutter or self.slip)
 
     def _spec(self, data: Dataset) -> DataSpec:
         spec = DataSpec.of(data, self.size)
@@ -179,6 +176,7 @@ class CompactConfig(Config):
             "slip": ground == "shared" and not self.flip and self.zoom == 1,
             "local": local,
             "stance": stance,
+            "despeckle": ground == "plain" and not (all_posed or local) and len(sides) >= _PLENTY,
             "magnification": finer,
             "components": max(min(components, 16 if stance else 64), 1),
             "sharpen_from": 0.3,

@@ -56,8 +56,8 @@ class SpriteDecoder(Decoder):
         self.stance = SLIP * bool(config.stance)
         """So many numbers at the end of a code say how the object stands in its frame."""
         self.local, self._outputs = local, [channels, 1, 2 * local]
-        # In the smallest frame, or against a plain ground, the decoder is sharp enough.
-        self.steepens = frame > min(_CHANNELS) and not config.plain_ground
+        # In the smallest frame, or with plenty of objects on a plain ground, the decoder is sharp enough.
+        self.steepens = frame > min(_CHANNELS) and not config.despeckle
         self.register_buffer("blob", 3 * (0.9 - radius) / _LOGIT_LIMIT, persistent=False)
         self.register_buffer("fade", fade, persistent=False)
         self.register_buffer("steepness", torch.zeros(labels), persistent=self.steepens)
