@@ -53,7 +53,10 @@ def test_the_examples_run(page, toys, run):  # noqa: F811
     names = {"whatwhere": whatwhere}
     for kind, text in blocks(page):
         if kind == "python":
+            if writes := '"three.png"' in text:
+                Path("three.png").unlink(missing_ok=True)
             exec(text, names)
+            assert not writes or Path("three.png").is_file()
         elif kind == "py":
             compile(text, page.name, "exec")
         elif kind == "json" and isinstance(value := json.loads(text), list):

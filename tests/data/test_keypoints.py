@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 from scipy.io import savemat
@@ -144,7 +144,6 @@ def test_a_bad_yolo_skeleton_says_why(files, config, cause):
         files.read()
 
 
-@settings(max_examples=12)  # Each reading starts a process.
 @given(
     st.integers(0, 2**31),
     st.sampled_from([1, 2, 3, 14]),

@@ -18,6 +18,7 @@ from whatwhere.evaluation.papers.coco_labels import TESTED
 from whatwhere.evaluation.papers.detection import CocoDetector, by_label, mean_of
 from whatwhere.evaluation.papers.protocol import PUBLISHED_SAMPLES, other_data, protocol, too_few
 from whatwhere.evaluation.papers.sources import Drawn, Prompt, Source, Stored, images_of
+from whatwhere.evaluation.section import some
 from whatwhere.evaluation.store import kept
 from whatwhere.models.model import Model
 from whatwhere.models.pairing import learned_from
@@ -94,8 +95,8 @@ class Metrics:
 
     def inception_score(self) -> Figures:
         """It grows with the number of pictures, so the real ones are set beside as many drawn ones."""
-        count, rng = min(len(seen.logits) for seen in self._seen), np.random.default_rng(0)
-        chosen = (seen.logits[np.sort(rng.permutation(len(seen.logits))[:count])] for seen in self._seen)
+        count = min(len(seen.logits) for seen in self._seen)
+        chosen = (seen.logits[some(range(len(seen.logits)), count)] for seen in self._seen)
         drawn, real = map(inception.inception_score, chosen)
         beside = {"real": real | {"samples": count, "drawn": drawn}}
         return {"is": inception.inception_score(self._seen[0].logits) | beside | self._inception_protocol()}
@@ -126,7 +127,7 @@ class Metrics:
         return {"detector": drawn | {"real": json.loads(real.numpy().tobytes())} | facts}
 
     def object_accuracy(self, prompts: Mapping[str, Sequence[Prompt]]) -> Figures:
-        rows = self._detected(self.drawn, {label: self.drawn.repeated(some) for label, some in prompts.items()}, "SOA")
+        rows = self._detected(self.drawn, {label: self.drawn.repeated(own) for label, own in prompts.items()}, "SOA")
         partial = f"it covers {len(rows)} of the {len(COCO_LABELS)} classes" if len(rows) < len(COCO_LABELS) else ""
         return {"soa": soa.scores(rows) | self._detector.protocol(sum(row["images"] for row in rows.values()), partial)}
 
