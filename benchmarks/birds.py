@@ -19,10 +19,10 @@ import whatwhere
 from benchmarks import poses
 from benchmarks.bird_data import CROPS, ENDS, WHOLE, Bird, Birds, boxes_of, poses_of, read_birds, spaced
 from benchmarks.bird_sheet import bird_sheet
+from benchmarks.clock import seconds
 from benchmarks.colour_judge import COLOURS, PLACES, ColourJudge, cross_validated, labelled, statistics
 from benchmarks.part_judge import PartJudge
 from benchmarks.poses import Figures, Poses, known_mean
-from benchmarks.speed import seconds
 from whatwhere import Model, Scene
 from whatwhere.data.keypoints import mirror_order, point_array
 from whatwhere.errors import UnreadText

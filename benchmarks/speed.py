@@ -4,28 +4,16 @@ import itertools
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import torch
 
 import whatwhere
+from benchmarks.clock import seconds
 from benchmarks.literal import System, example_inputs
 from whatwhere import Model, Scene, SceneObject
 from whatwhere.training.hardware import keep_freed_memory
-
-
-def seconds(action: Callable[[], object], repeats: int) -> float:
-    """The median time, after one run to warm up."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - start)
-    return median(times[1:])
 
 
 def scenes(model: Model, count: int, objects: int, box: tuple[float, float]) -> list[Scene]:

@@ -58,7 +58,10 @@ class Client:
         self._connection = http.client.HTTPConnection("127.0.0.1", port)
 
     def ask(self, model, verb, scene=None):
-        self._connection.request("POST" if scene else "GET", f"/api/models/{model}/{verb}", scene and json.dumps(scene))
+        return self.send(f"/api/models/{model}/{verb}", scene and json.dumps(scene))
+
+    def send(self, path, content=None):
+        self._connection.request("POST" if content else "GET", path, content)
         response = self._connection.getresponse()
         body = response.read()
         assert response.status == 200, body

@@ -175,7 +175,7 @@ def test_the_standard_network_loads_from_a_file_without_running_it(monkeypatch, 
     pixels = np.random.default_rng(0).integers(256, size=(1, 40, 50, 3), dtype=np.uint8)
     seen, expected = network([Image.fromarray(pixels[0])]), theirs(torch.from_numpy(pixels).movedim(3, 1))
     torch.testing.assert_close(tuple(seen), expected)
-    assert (network.name, network.standard) == ("weights.pth", False)
+    assert (network.source, network.standard) == ("weights.pth", False)
     for content, message in (({"a": torch.ones(1)}, "does not hold the weights"), (Scene(), "more than weights")):
         torch.save(content, file)
         with pytest.raises(WhatwhereError, match=message):

@@ -66,9 +66,9 @@ def read_text(path: Path) -> str:
         raise WhatwhereError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
 
 
-def read_lines(path: Path) -> list[str]:
-    """The lines of a text file that are not empty, with one plain space between words."""
-    return [" ".join(words) for line in read_text(path).split("\n") if (words := line.split())]
+def lines_of(text: str) -> list[str]:
+    """Those that are not empty, with one plain space between words."""
+    return [" ".join(words) for line in text.split("\n") if (words := line.split())]
 
 
 def own_names(path: Path, *given: str) -> tuple[str, ...]:

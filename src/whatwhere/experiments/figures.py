@@ -13,11 +13,11 @@ from whatwhere.data.holdout import resplit, select
 from whatwhere.errors import UnreadText, WhatwhereError
 from whatwhere.evaluation.features import FEATURES, IMAGE_SIDE, Features, kid
 from whatwhere.evaluation.section import figure, some
-from whatwhere.evaluation.twins import Easel
 from whatwhere.experiments.lab import Lab, Plan
 from whatwhere.experiments.plates import tile
 from whatwhere.experiments.probe import BACKBONE, CHOICES, Probe, Sight, box_marks, part_marks, word_marks
 from whatwhere.models.model import Model
+from whatwhere.models.pairing import scene_for
 from whatwhere.models.presets import configure
 from whatwhere.scene import Scene, SceneObject
 from whatwhere.tables import Table, shown
@@ -69,8 +69,8 @@ class Figures:
 
     def as_annotated(self, model: Model, seed: int = 0, most: int | None = None) -> Pictures:
         """Pictures for the held-out photos' own annotations."""
-        twins = Easel(model, as_drawn=True).twins(self.samples[:most], seed)
-        return [(tile(twin.drawn), twin.sample.scene) for twin in twins]
+        numbered = enumerate(self.samples[:most], seed * len(self.samples))
+        return self.draw(model, [scene_for(sample, n, model.header.spec, model.generator) for n, sample in numbered])
 
     @cached_property
     def _probes(self) -> dict[str, Probe]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from whatwhere.data.dataset import Dataset, attribute_values
-from whatwhere.data.folder import read_lines
+from whatwhere.data.folder import lines_of, read_text
 from whatwhere.data.holdout import select
 from whatwhere.data.reading import Data
 from whatwhere.data.writers.coco import write_coco
@@ -106,7 +106,7 @@ def synth(
 
 
 def _read_captions(path: Path) -> list[str]:
-    if not path.is_file() or not (lines := read_lines(path)):
+    if not path.is_file() or not (lines := lines_of(read_text(path))):
         raise WhatwhereError(f"There are no captions in {path}. Give a text file with one on each line.")
     return lines
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from whatwhere.data.dataset import Problem
-from whatwhere.data.folder import IMAGE_FOLDERS, Folder, fold, read_text
+from whatwhere.data.folder import IMAGE_FOLDERS, Folder, fold, lines_of, read_text
 from whatwhere.data.formats.yolo import label_files
 from whatwhere.data.records import Record, number
 
@@ -26,14 +26,14 @@ def read(folder: Folder) -> Iterator[Record]:
         if path in labels.get(path.parent, ()):
             continue
         # Some of CUB's captions have replacement characters where their spaces were.
-        lines = [words for line in read_text(path).split("\n") if (words := line.replace("\ufffd", " ").split())]
+        lines = lines_of(read_text(path).replace("\ufffd", " "))
         if lines and all(map(_is_box, lines)):
             folder.problems.append(Problem("text file that is neither captions nor YOLO labels", path))
         else:
-            yield Record(path, (name,), captions=[" ".join(words) for words in lines], own_file=True)
+            yield Record(path, (name,), captions=lines, own_file=True)
 
 
-def _is_box(words: list[str]) -> bool:
+def _is_box(line: str) -> bool:
     """Whether a line is a row of some other format, such as `dog 10 20 30 40`."""
-    fields = " ".join(words).replace(",", " ").split()
+    fields = line.replace(",", " ").split()
     return sum(not math.isnan(number(field)) for field in fields) >= max(4, len(fields) / 2)

@@ -43,7 +43,9 @@ def _library(module: str) -> Any:
 
 
 class Network(ABC):
-    name: str
+    source: str
+    """The name or file that it was loaded by."""
+    precision = "fp32"
     resizing: str
     standard = False
     key: object
@@ -70,11 +72,11 @@ class _Standard(Network):
 
     def __init__(self, file: Path | None, device: torch.device) -> None:
         make, weights = _library("feature_extractor_inceptionv3").FeatureExtractorInceptionV3, None
-        self.name, self.key, self.standard, self._device = STANDARD, STANDARD, True, device
+        self.source, self.key, self.standard, self._device = STANDARD, STANDARD, True, device
         if file is not None:
             self.key = hashlib.sha256(read_bytes(file)).hexdigest()
             self.standard = self.key.startswith(_STANDARD_HASH)
-            self.name = STANDARD if self.standard else file.name
+            self.source = STANDARD if self.standard else file.name
             # The library would unpickle the file without restriction, so it gets a copy that holds only tensors.
             torch.save(read_weights(file), weights := io.BytesIO())
             weights.seek(0)
@@ -101,9 +103,9 @@ class _Timm(Network):
         network: Any = pretrained(name)
         with loading("network", name):
             side, self._classifier = network.pretrained_cfg["input_size"][-1], network.get_classifier()
-        self.name, self._hardware = f"{name}, in {hardware.precision}", hardware
+        self.source, self.precision, self._hardware = name, hardware.precision, hardware
         self.resizing = f"to {SIDE}x{SIDE} by Lanczos if larger, then to {side}x{side} by bilinear"
-        self.key = self.name, weight_sum(network)
+        self.key = name, self.precision, weight_sum(network)
         self._vision = Vision(name, side).to(hardware.device)
         self._classifier.to(hardware.device)
 

@@ -63,7 +63,7 @@ class Metrics:
     def _network(self) -> inception.Network:
         network, caution = inception.load_network(self.network, self.hardware)
         self.cautions += filter(None, [caution])
-        if isinstance(self.drawn, Drawn) and learned_from(self.drawn.model.header, network.name.partition(", in")[0]):
+        if isinstance(self.drawn, Drawn) and learned_from(self.drawn.model.header, network.source):
             self.cautions.append("The network of IS and FID also judged the model in training, which flatters it.")
         return network
 
@@ -91,7 +91,8 @@ class Metrics:
     def _inception_protocol(self) -> dict[str, Any]:
         network, count = self._network, len(self._seen[0].features)
         other = "" if network.standard else "the network is not the standard Inception"
-        return protocol(network.name, network.resizing, count, [other, too_few(count), other_data(self.real.data)])
+        name = f"{network.source}, in {network.precision}"
+        return protocol(name, network.resizing, count, [other, too_few(count), other_data(self.real.data)])
 
     def inception_score(self) -> Figures:
         """It grows with the number of pictures, so the real ones are set beside as many drawn ones."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whatwhere.data.dataset import Dataset, Sample
-from whatwhere.data.folder import read_lines
+from whatwhere.data.folder import lines_of, read_text
 from whatwhere.data.formats.hinz import COCO_LABELS
 from whatwhere.data.pickles import read_pickle
 from whatwhere.errors import WhatwhereError
@@ -37,7 +37,7 @@ def _numbered(name: str) -> str | None:
 
 def _entries(path: Path) -> list[Listed]:
     if path.suffix.lower() == ".txt":
-        return [Listed(line, None) for line in read_lines(path)]
+        return [Listed(line, None) for line in lines_of(read_text(path))]
     rows = read_pickle(path)
     if not isinstance(rows, list) or not all(isinstance(r, dict) and isinstance(r.get("caption"), str) for r in rows):
         raise WhatwhereError(f"{path} is not a list of dictionaries that each have a caption. Give {_FORMS}.")
