@@ -148,6 +148,23 @@ def test_an_object_of_under_two_pixels_on_the_canvas_keeps_its_detail_on_a_photo
     assert abs(pixels[312, [503, 509, 515, 521]] - ([[255, 0, 0]] * 2 + [[0, 0, 255]] * 2)).max() < 60
 
 
+def test_a_tiny_object_brings_no_square_of_its_ground(tmp_path):
+    """Each dot lies in a clearing that is too small to show on the canvas."""
+    items = []
+    for x, y in np.random.default_rng(0).integers(50, 700, (6, 2)).tolist():
+        image = Image.new("RGB", (1024, 768), (60,) * 3)
+        image.paste((200,) * 3, (x - 6, y - 6, x + 30, y + 30))
+        ImageDraw.Draw(image).ellipse((x + 4, y + 4, x + 19, y + 19), "red")
+        items.append((image, Scene(objects=[{"label": "dot", "box": [x / 1024, y / 768, 24 / 1024, 24 / 768]}])))
+    whatwhere.write_coco(items, tmp_path / "dots", ["dot"])
+    settings = {"width": 0.5, "sharpen_from": 1}
+    model = whatwhere.train(tmp_path / "dots", tmp_path / "run", size=64, steps=100, settings=settings, quiet=True)
+    scene = {"seed": 0, "objects": [{"label": "dot", "box": [500 / 1024, 300 / 768, 24 / 1024, 24 / 768]}]}
+    pixels = np.array(model.draw(scene, background=Image.new("RGB", (1024, 768), (60,) * 3)), int)
+    assert abs(pixels[312, 512] - [255, 0, 0]).max() < 60
+    assert abs(pixels[[301, 301, 322, 322], [501, 522, 501, 522]] - 60).max() < 10
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_slip_is_measured_past_the_objects(seed):
     scenery = F.interpolate(noise(1, 1, 10, 12), (96 + 2 * BORDER, 128 + 2 * BORDER), mode="bicubic") / 2

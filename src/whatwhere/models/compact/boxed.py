@@ -12,7 +12,7 @@ from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.generator import CompactGenerator
 from whatwhere.models.compact.losses import Losses, box_map, hinge, information, noisy, overflow, pixel_loss, ripples
 from whatwhere.models.compact.scenery import LOCAL_NOISE, Backdrop
-from whatwhere.models.compact.smoothing import dilated
+from whatwhere.models.compact.smoothing import dilated, enlarged, filled, misses
 from whatwhere.models.compact.sprites import Sprites
 from whatwhere.models.compact.teachers import LocalEncoder, ObjectDiscriminator, ObjectEncoder, Tone
 from whatwhere.models.compact.texture import roughness
@@ -57,6 +57,8 @@ class Rebuilt(NamedTuple):
     """A map that is 0 on the objects that were not rebuilt."""
     behind: Tensor
     """The backdrop in each object's frame."""
+    clutter: Tensor
+    """How far it misses around each place of the frame."""
     encoded: Encoded
     conditions: Tensor
     described: Tensor
@@ -69,6 +71,15 @@ def _matte(sprites: Sprites) -> Tensor:
     """All that an object touches, however faintly."""
     touch = sprites.opacity if sprites.shade is None else sprites.opacity + 2 * sprites.shade.abs()
     return dilated((3 * touch.detach()).clamp(max=1), 3)
+
+
+@torch.no_grad()
+def _neighbours(
+    generator: CompactGenerator, images: Tensor, backdrop: Backdrop, layout: Layout, sprites: Tensor
+) -> Tensor:
+    """What the other objects of the rebuilt `images` add to each frame. Less this, a real object stands alone too."""
+    alone = over(through(sprites, generator.in_pixels(layout)), generator.crops(backdrop.images, layout))
+    return generator.crops(images, layout) - alone
 
 
 class BoxTeacher(nn.Module):
@@ -112,6 +123,23 @@ class BoxTeacher(nn.Module):
         looks, stances = codes.tensor_split([self.config.object_code], dim=1)
         return torch.cat([noisy(looks, level, rng), stances], dim=1)
 
+    def _surroundings(
+        self, generator: CompactGenerator, tone: Tone, shown: Shown, backdrop: Backdrop, crops: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """What lies behind each object, and the clutter there."""
+        layout, size = shown.layout, shown.images.shape[2:]
+        behind = generator.crops(backdrop.images, layout)
+        crowded = (box_map(layout, layout.boxes, size) > 1) * (_CROWDED * tone.contrast)
+        if shown.closeups is None:
+            return behind, generator.crops(F.interpolate(backdrop.clutter, size) + crowded, layout)
+        # The canvas blurs the ground, and an object would learn to paint a square of the sharp one. So that is taken
+        # from the edge of the closeup, where possible away from other objects.
+        others = generator.crops((box_map(layout, generator.frames(layout), size) > 1).to(crops), layout)
+        gaps, edge = crops - behind, (generator.fade < 0.5) * (1 - 0.99 * others)
+        level = (gaps * edge).sum((2, 3), keepdim=True) / edge.sum((2, 3), keepdim=True)
+        clutter = enlarged(misses(gaps - level, edge), crops) + generator.crops(crowded, layout)
+        return behind + enlarged(filled(gaps, edge), crops), clutter
+
     def rebuild(
         self, generator: CompactGenerator, tone: Tone, shown: Shown, backdrop: Backdrop, rng: torch.Generator
     ) -> Rebuilt:
@@ -123,7 +151,8 @@ class BoxTeacher(nn.Module):
             unshared = generator.without(unshared, rest)
             shown, weights = shown.take(taken), weights[taken].sqrt()
         layout, weights = shown.layout, weights / weights.mean() if generator.object.local else weights
-        encoded, behind = self.encode(generator, tone, shown), generator.crops(backdrop.images, layout)
+        encoded = self.encode(generator, tone, shown)
+        behind, clutter = self._surroundings(generator, tone, shown, backdrop, encoded.crops)
         conditions = noisy(torch.cat([encoded.geometry, backdrop.codes[layout.index]], dim=1), generator.doubts, rng)
         codes = self._blurred(encoded.codes, config.object_noise, rng)
         described = generator.described(layout.labels, conditions, codes)
@@ -132,7 +161,7 @@ class BoxTeacher(nn.Module):
             local = self.encoder["local"](torch.cat([tone(encoded.crops), (encoded.crops - behind) / tone.contrast], 1))
         sprites = generator.object.sprites(described, local if local is None else noisy(local, LOCAL_NOISE, rng))
         return Rebuilt(
-            shown, weights, unshared, behind, encoded, conditions, described, local, sprites, _matte(sprites)
+            shown, weights, unshared, behind, clutter, encoded, conditions, described, local, sprites, _matte(sprites)
         )
 
     @torch.no_grad()
@@ -144,10 +173,10 @@ class BoxTeacher(nn.Module):
         self, generator: CompactGenerator, tone: Tone, backdrop: Backdrop, rebuilt: Rebuilt, rng: torch.Generator
     ) -> Iterator[Losses]:
         """The losses of rebuilding, then the discriminator's, and then the generator's against the discriminator."""
-        (real, layout, closeups), weights, _, behind, encoded, _, described, local, sprites, _ = rebuilt
+        (real, layout, closeups), weights, _, behind, _, encoded, _, described, local, sprites, _ = rebuilt
         with torch.autocast(real.device.type, enabled=False):
             images = generator.lay(backdrop.images, whole := sprites.premultiplied(), layout)
-            losses, calm, unruly = self._rebuilding(generator, tone, images - real, backdrop, rebuilt, whole)
+            losses, calm, unruly = self._rebuilding(generator, tone, images, backdrop, rebuilt, whole)
         if local is not None:
             picks = calm.multinomial(_FLOWING, replacement=True, generator=rng)
             errors = generator.object.flow.errors(local.detach()[picks], described.detach()[picks], rng)
@@ -156,15 +185,11 @@ class BoxTeacher(nn.Module):
         chosen = weights.multinomial(min(len(weights), _JUDGED), generator=rng)
         judged, sharp, ground = layout.take(chosen), whole[chosen], behind[chosen]
         with torch.autocast(real.device.type, enabled=False):
-            soft = through(sharp, generator.in_pixels(judged))
-            seen = soft if closeups is None else sharp
+            seen = through(sharp, generator.in_pixels(judged)) if closeups is None else sharp
             alone, matte = over(seen, ground), rebuilt.matte[chosen]
-            # What its neighbours add is taken out of the real object, so that neither side shows them.
-            true = encoded.crops[chosen] - (generator.crops(images, judged) - over(soft, ground)).detach()
-            # Nor does the real one show the things at its rim, or the discriminator would ask for scraps of them.
+            true = encoded.crops[chosen] - _neighbours(generator, images, backdrop, judged, sharp)
+            # The real one must not show the things at its rim, or the discriminator would ask for scraps of them.
             matte = matte * generator.crops(rebuilt.unshared, judged) * (1 - 4 * unruly[chosen]).relu()
-            if closeups is not None:
-                losses["closeups"] = pixel_loss(alone - true, matte, matte) / matte.numel()
             true = alone.detach().lerp(true, matte)
         yield losses
         # Half of the objects are shown on another's ground, where whatever they took from their own stands out.
@@ -219,24 +244,28 @@ class BoxTeacher(nn.Module):
         self,
         generator: CompactGenerator,
         tone: Tone,
-        error: Tensor,
+        images: Tensor,
         backdrop: Backdrop,
         rebuilt: Rebuilt,
         whole: Tensor,
     ) -> tuple[Losses, Tensor, Tensor]:
         """Also gives how much each object counted, and where its rim lies among other things."""
-        layout, sprites, size = rebuilt.shown.layout, rebuilt.sprites, error.shape[2:]
-        crowded = (box_map(layout, layout.boxes, size) > 1) * (_CROWDED * tone.contrast)
-        clutter = generator.crops(F.interpolate(backdrop.clutter, size) + crowded, layout)
+        (real, layout, closeups), sprites, clutter = rebuilt.shown, rebuilt.sprites, rebuilt.clutter
         # Every object counts alike, whatever its size, except that those on a well-explained background teach best.
         calm = 1 / (0.05 + clutter.mean((1, 2, 3)))
         weights = rebuilt.weights * calm / calm.sum()
         frames = generator.frames(layout)
         pixels = frames[:, 2:] * generator.canvas
-        pixel_weights = box_map(layout, frames, size, weights / (pixels + 1).prod(1)) * (0.5 + 0.5 * rebuilt.unshared)
+        error, alone = images - real, over(whole, rebuilt.behind)
+        if closeups is None:
+            gaps, counts = error, box_map(layout, frames, real.shape[2:], weights / (pixels + 1).prod(1))
+            counts = counts * (0.5 + 0.5 * rebuilt.unshared)
+        else:
+            gaps = alone + _neighbours(generator, images, backdrop, layout, whole) - rebuilt.encoded.crops
+            counts = (weights / generator.frame**2)[:, None, None, None].expand_as(clutter)
         cost = self.config.opacity_cost * tone.contrast * self.thrift + self.config.clutter_cost * clutter * self.rim
         # A faint, lurid layer would paint a neighbour almost for free, so the change that it makes has a cost too.
-        change = (over(whole, rebuilt.behind) - rebuilt.behind).abs().mean(1, keepdim=True)
+        change = (alone - rebuilt.behind).abs().mean(1, keepdim=True)
         unruly = (clutter / tone.contrast).clamp(max=0.6) * self.rim.square()
         rim_cost = 3 * self.config.clutter_cost * unruly
         cost = cost * sprites.opacity + rim_cost * change
@@ -248,7 +277,7 @@ class BoxTeacher(nn.Module):
             grain = (sprites.grain - rough).abs() + (0.2 + rim_cost) * sprites.grain.abs()
             cost = cost + _SHADE_COST * sprites.shade.abs() + _GRAIN_WEIGHT * grain
         losses = {
-            "objects": pixel_loss(error, pixel_weights, pixel_weights),
+            "objects": pixel_loss(gaps, counts, counts),
             "opacity": cost.mean((1, 2, 3)) @ weights,
             "perimeters": (self.config.outline_cost or 0) * tone.contrast * (across + down) @ weights,
             # The middle's colour is also taught directly, or an object that once turned clear could never come back.
