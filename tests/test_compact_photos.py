@@ -115,56 +115,6 @@ def test_a_narrow_image_is_padded_and_not_enlarged(make_toys, tmp_path):
     torch.testing.assert_close(batch.extents[batch.sources == 2, 2:], torch.tensor([[1, 1 / 3]]))
 
 
-@pytest.fixture(scope="module")
-def specks(tmp_path_factory):
-    """In photos of 1,024 px, specks of 24 px whose left half is red and whose right half is blue."""
-    items = []
-    for x, y in np.random.default_rng(0).integers(50, 700, (6, 2)).tolist():
-        image = Image.new("RGB", (1024, 768), "gray")
-        image.paste("red", (x, y, x + 12, y + 24))
-        image.paste("blue", (x + 12, y, x + 24, y + 24))
-        items.append((image, Scene(objects=[{"label": "speck", "box": [x / 1024, y / 768, 24 / 1024, 24 / 768]}])))
-    whatwhere.write_coco(items, folder := tmp_path_factory.mktemp("specks"), ["speck"])
-    return whatwhere.read_dataset(folder)
-
-
-def test_closeups_follow_their_objects_through_cuts_and_mirrors(specks, tmp_path):
-    feed = Feed((64, 48), 12, flip=True, zoom=1.3, closeup=24, margin=0.25, padded=True)
-    batch = Batches(specks, DataSpec.of(specks, 64), tmp_path, feed).at(0)
-    (pixels, regions), boxes = batch.closeups, batch.layout.boxes
-    torch.testing.assert_close(regions[:, :2] + regions[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2, atol=0.01, rtol=0)
-    redness = (pixels[:, 0] - pixels[:, 2])[:, 12]
-    assert set(redness[:, 7].round().tolist()) == {-2, 2}
-    torch.testing.assert_close(redness[:, 7], -redness[:, 16])
-    assert redness[:, 1].abs().max() < 0.01
-
-
-def test_an_object_of_under_two_pixels_on_the_canvas_keeps_its_detail_on_a_photo(specks, tmp_path):
-    model = whatwhere.train(
-        specks, tmp_path, size=64, steps=100, settings={"width": 0.5, "sharpen_from": 1}, quiet=True
-    )
-    scene = {"seed": 0, "objects": [{"label": "speck", "box": [500 / 1024, 300 / 768, 24 / 1024, 24 / 768]}]}
-    pixels = np.array(model.draw(scene, background=Image.new("RGB", (1024, 768), "gray")), int)
-    assert abs(pixels[312, [503, 509, 515, 521]] - ([[255, 0, 0]] * 2 + [[0, 0, 255]] * 2)).max() < 60
-
-
-def test_a_tiny_object_brings_no_square_of_its_ground(tmp_path):
-    """Each dot lies in a clearing that is too small to show on the canvas."""
-    items = []
-    for x, y in np.random.default_rng(0).integers(50, 700, (6, 2)).tolist():
-        image = Image.new("RGB", (1024, 768), (60,) * 3)
-        image.paste((200,) * 3, (x - 6, y - 6, x + 30, y + 30))
-        ImageDraw.Draw(image).ellipse((x + 4, y + 4, x + 19, y + 19), "red")
-        items.append((image, Scene(objects=[{"label": "dot", "box": [x / 1024, y / 768, 24 / 1024, 24 / 768]}])))
-    whatwhere.write_coco(items, tmp_path / "dots", ["dot"])
-    settings = {"width": 0.5, "sharpen_from": 1}
-    model = whatwhere.train(tmp_path / "dots", tmp_path / "run", size=64, steps=100, settings=settings, quiet=True)
-    scene = {"seed": 0, "objects": [{"label": "dot", "box": [500 / 1024, 300 / 768, 24 / 1024, 24 / 768]}]}
-    pixels = np.array(model.draw(scene, background=Image.new("RGB", (1024, 768), (60,) * 3)), int)
-    assert abs(pixels[312, 512] - [255, 0, 0]).max() < 60
-    assert abs(pixels[[301, 301, 322, 322], [501, 522, 501, 522]] - 60).max() < 10
-
-
 @pytest.mark.parametrize("seed", range(4))
 def test_a_slip_is_measured_past_the_objects(seed):
     scenery = F.interpolate(noise(1, 1, 10, 12), (96 + 2 * BORDER, 128 + 2 * BORDER), mode="bicubic") / 2

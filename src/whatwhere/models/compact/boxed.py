@@ -129,8 +129,12 @@ class BoxTeacher(nn.Module):
         """What lies behind each object, and the clutter there."""
         layout, size = shown.layout, shown.images.shape[2:]
         behind = generator.crops(backdrop.images, layout)
+        if shown.closeups and backdrop.leeway:
+            # In the middle there is none, or a pale object would be taken for the edge of a pale square.
+            least, most = (generator.crops(limit, layout) for limit in backdrop.leeway)
+            behind = crops.clamp(least, most).lerp((least + most) / 2, (2 * self.core).clamp(max=1))
         crowded = (box_map(layout, layout.boxes, size) > 1) * (_CROWDED * tone.contrast)
-        if shown.closeups is None:
+        if shown.closeups is None or backdrop.leeway:
             return behind, generator.crops(F.interpolate(backdrop.clutter, size) + crowded, layout)
         # The canvas blurs the ground, and an object would learn to paint a square of the sharp one. So that is taken
         # from the edge of the closeup, where possible away from other objects.

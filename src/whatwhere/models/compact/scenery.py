@@ -35,6 +35,9 @@ class Backdrop(NamedTuple):
     clutter: Tensor
     """A coarse map of how far they miss around each place."""
     bare: Tensor
+    leeway: tuple[Tensor, Tensor] | None
+    """With a slip, the least and the most that each pixel may be. A pattern's edges may be a pixel off, or objects
+    would learn to paint over them."""
 
 
 class Plain(NamedTuple):
@@ -90,11 +93,10 @@ class SceneTeacher(nn.Module):
                 behind = torch.cat([behind, generator.background.plain(codes[len(images) :])])
             if self.local is not None:
                 behind = behind + (shading if self.config.things else continued)(real - behind, bare)
-            if self.config.slip:
-                # A pattern's edges may be a pixel off, or objects would learn to paint over them.
-                behind = real.clamp(1 - dilated(1 - behind, 3), dilated(behind + 1, 3) - 1)
+            leeway = (1 - dilated(1 - behind, 3), dilated(behind + 1, 3) - 1) if self.config.slip else None
+            behind = real.clamp(*leeway) if leeway else behind
             clutter = misses(real - behind, bare)
-        return Plain(real[some], bare[some], clean, images, Backdrop(codes.detach(), behind, clutter, bare))
+        return Plain(real[some], bare[some], clean, images, Backdrop(codes.detach(), behind, clutter, bare, leeway))
 
     def losses(
         self, generator: CompactGenerator, tone: Tone, plain: Plain, free: Tensor, rng: torch.Generator
