@@ -7,7 +7,7 @@ import whatwhere
 
 LAYERS = [
     ["scene", "errors"],
-    ["files", "extras", "progress", "tables"],
+    ["files", "extras", "progress", "tables", "pixels"],
     ["pictures", "clips", "scene_files", "data", "nn", "text"],
     ["models", "motion"],
     ["training", "drawing", "animation", "showcase", "checking", "synthesis", "exporting"],

@@ -7,10 +7,13 @@ from PIL import Image, ImageDraw
 
 import whatwhere
 from whatwhere import Scene
-from whatwhere.data.batches import Batches, Feed
+from whatwhere.data.batches import Batches, Feed, Layout
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.boxed import Shown
+from whatwhere.models.compact.closeups import visible
 from whatwhere.models.compact.config import CompactConfig
+from whatwhere.models.compact.edges import noise_in
+from whatwhere.models.compact.sizing import magnification
 
 
 @pytest.fixture(scope="module")
@@ -73,3 +76,22 @@ def test_the_edges_of_a_pattern_explain_the_rim_of_a_closeup_and_not_its_middle(
     rim, middle = generator.radius > 0.7, generator.radius < 0.3
     torch.testing.assert_close(rebuilt.behind[:, :, rim], rebuilt.encoded.crops[:, :, rim], atol=1e-3, rtol=0)
     assert rebuilt.behind[:, :, middle].abs().max() < 1e-3 < rebuilt.encoded.crops[:, :, middle].abs().mean()
+
+
+def test_what_an_object_in_front_or_the_images_edge_hides_does_not_count(specks):
+    config, spec = CompactConfig(size=64, frame=48).fitted(specks)
+    boxes = np.float32([[0.2, 0.2, 0.2, 0.2], [0.32, 0.2, 0.2, 0.2], [0.2, 0.2, 0.2, 0.2], [0.5, 0, 0.2, 0.2]])
+    layout = Layout.of([2, 2], np.zeros(4, np.int64), boxes)
+    back, front, other_image, at_edge = visible(config.generator(spec), torch.ones(4, 1, 48, 48), layout)[:, 0]
+    assert (back[:, :23].min(), back[1:-1, 25:].max() < 1e-3, front.min(), other_image.min()) == (1, True, 1, 1)
+    assert (at_edge[:4].max(), at_edge[4:].min()) == (0, 1)
+
+
+@pytest.mark.parametrize(("rare", "wanted"), [(2, 16), (12, 1)])
+def test_a_rare_label_that_the_canvas_loses_gets_closeups(specks, rare, wanted):
+    assert magnification(specks, (64, 48), {"large": [60] * 99, "rare": [rare]}, 53) == wanted
+
+
+def test_grain_is_measured_past_an_edge():
+    crops = 0.1 * torch.randn(4, 1, 96, 96, generator=torch.Generator().manual_seed(0)) + (torch.arange(96) > 20)
+    assert noise_in(crops).tolist() == pytest.approx([0.1] * 4, abs=0.015)

@@ -29,7 +29,7 @@ def mnist(tmp_path):
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(multi_mnist.platformdirs, "user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setenv("WHATWHERE_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
 

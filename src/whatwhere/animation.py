@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from whatwhere.clips import Clip
 from whatwhere.errors import WhatwhereError
-from whatwhere.models.model import Model, SceneLike, load
+from whatwhere.models.model import Model, SceneLike, as_model
 from whatwhere.motion import HeldPose, between, in_view
 from whatwhere.nn.noise import object_seeds
 from whatwhere.scene import Box, Scene, SceneObject, explain, suggest
@@ -174,7 +174,7 @@ def animate(
         raise WhatwhereError(f"There is no loop {loop!r}. {suggest(str(loop), get_args(Loop))}")
     if not isinstance(frames, int) or frames < 1:
         raise WhatwhereError(f"frames: give a whole number from 1, not {frames!r}. With 1, each scene is a frame.")
-    model = model if isinstance(model, Model) else load(model)
+    model = as_model(model)
     keys = _read(model, scenes, seed)
     if len(keys) < 2:
         raise WhatwhereError(f"An animation needs at least 2 scenes, not {len(keys)}. For one picture, use draw.")

@@ -1,4 +1,7 @@
-"""The one error type that users are meant to see."""
+"""The one error type that users are meant to see, and the one warning."""
+
+import warnings
+from contextlib import AbstractContextManager
 
 
 class WhatwhereError(ValueError):
@@ -7,3 +10,8 @@ class WhatwhereError(ValueError):
 
 class UnreadText(UserWarning):
     """A caption was drawn, but some of it was cut or not understood."""
+
+
+def unread_ignored() -> AbstractContextManager[object]:
+    """For drawing captions that the user did not write."""
+    return warnings.catch_warnings(action="ignore", category=UnreadText)

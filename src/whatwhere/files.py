@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import platformdirs
 from filelock import FileLock, Timeout
 from PIL import Image, PngImagePlugin
 
@@ -133,6 +134,10 @@ def new_folder(path: Path) -> Iterator[Path]:
         finally:
             if not existed and not any(path.iterdir()):
                 path.rmdir()
+
+
+def cache_folder(kind: str) -> Path:
+    return Path(os.environ.get("WHATWHERE_CACHE") or platformdirs.user_cache_path("whatwhere")) / kind
 
 
 def png_text(image: Image.Image) -> PngImagePlugin.PngInfo:

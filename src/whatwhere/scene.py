@@ -167,6 +167,11 @@ class SceneObject(_Captioned):
         """Of its box, as a share of the image, or 0 without one."""
         return self.box[2] * self.box[3] if self.box else 0
 
+    @property
+    def bottom(self) -> float:
+        """Of its box, or 0 without one. In most photos, what reaches lower is nearer."""
+        return self.box[1] + self.box[3] if self.box else 0
+
 
 class Scene(_Captioned):
     """Objects in drawing order: later ones are in front."""

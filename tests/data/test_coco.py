@@ -78,8 +78,8 @@ def test_ids_of_any_kind(files, given, used):
 
 @pytest.mark.parametrize(("flag", "count"), [(1, 0), (True, 0), ("1", 0), (0, 1), ("0", 1), (None, 1)])
 def test_crowds_are_not_objects(files, flag, count):
-    one_image(files, [ANNOTATION | {"iscrowd": flag}])
-    assert (len(files.boxes()["a.png"]), files.faults()) == (count, [])
+    one_image(files, [ANNOTATION | {"iscrowd": flag}, ANNOTATION | {"bbox": [50, 10, 20, 30]}])
+    assert (len(files.boxes()["a.png"]), files.faults()) == (count + 1, [])
 
 
 @pytest.mark.parametrize(
@@ -211,3 +211,22 @@ def test_what_is_written_reads_back(new_files, boxes, size):
     assert [(obj.label, obj.box) for obj in sample.scene.objects] == [
         (obj.label, pytest.approx(obj.box, abs=1e-6)) for obj in scene.objects
     ]
+
+
+def test_an_image_whose_objects_are_not_given_is_no_background(files):
+    files.images("b.png", "c.png")
+    crowd = ANNOTATION | {"image_id": 2, "iscrowd": 1}
+    one_image(files, [ANNOTATION, ANNOTATION | {"iscrowd": 1}, crowd], [*IMAGES, {"id": 2, "file_name": "b.png"}])
+    files.json("image_info_unlabeled.json", images=[{"id": 3, "file_name": "c.png"}, *IMAGES], categories=CATEGORIES)
+    assert files.boxes() == {"a.png": CAT}
+    assert sorted(files.faults()) == [
+        "image with only a crowd, left out",
+        "list of images without annotations, left out",
+    ]
+
+
+def test_a_panoptic_file_gives_its_things(files):
+    segments = [{"id": 7, "category_id": kind, "bbox": [10, 10, 20, 30], "iscrowd": 0} for kind in (1, 2)]
+    categories = [{"id": 1, "name": "cat", "isthing": 1}, {"id": 2, "name": "sky", "isthing": 0}]
+    one_image(files, [{"image_id": 1, "file_name": "mask.png", "segments_info": segments}], categories=categories)
+    assert (files.boxes(), files.faults()) == ({"a.png": CAT}, [])

@@ -73,6 +73,19 @@ def test_tracks_are_read_with_their_frames_and_refused_without(files):
     assert (files.boxes(), files.faults()) == (dict(zip(frames, [[CAT], [], []], strict=True)), [])
 
 
+def test_a_jobs_frames_count_from_its_start(files):
+    meta = "<meta><job><size>2</size><start_frame>100</start_frame></job></meta>"
+    track = f'<track label="cat"><box frame="100" {CORNERS}/></track>'
+    files.text("annotations.xml", f"<annotations>{meta}{track}</annotations>")
+    files.images(*(frames := [f"frame_{number:06d}.png" for number in (99, 100, 101)]))
+    assert files.boxes() == {frames[1]: [CAT], frames[2]: []}
+
+
+def test_occluded_points_are_hidden(files):
+    draw(files, '<points label="dog" points="50,10;70,20" occluded="1"/>')
+    assert (files.boxes(), files.points()) == ({"images/a.png": [("dog", 48, 8, 72, 22)]}, [None])
+
+
 def test_entities_are_refused_though_the_rest_is_sound(files):
     draw(files, f'<box label="cat" {CORNERS}/>')
     files.text("more.xml", '<!DOCTYPE annotations [<!ENTITY a "cat">]><annotations>&a;</annotations>')

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
+import whatwhere
 from whatwhere.data import inspecting
 from whatwhere.data.images import load_image
 from whatwhere.errors import WhatwhereError
@@ -63,6 +64,8 @@ def test_damaged_exif_is_ignored(files, suffix):
     marked().save(files.path(f"images/a.{suffix}"), exif=b"Exif\0\0nonsense", dpi=(72, 72))
     files.annotate("coco", {f"a.{suffix}": []})
     assert bright_box(files.read()[0].image) == (8, 16, 40, 24)
+    whatwhere.write_coco(files.read(), files.path("copy"), ["cat"])
+    assert bright_box(files.read("copy")[0].image) == (8, 16, 40, 24)
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("a.png", "<u2"), ("a.tif", "<u2"), ("a.tif", ">u2"), ("a.pgm", "<u2")])

@@ -32,6 +32,7 @@ def export(files, *tasks, image="a.png"):
         (BOX | {"x": 50, "rotation": 90}, (20, 10, 50, 30)),  # Clockwise about the first corner, in pixels.
         (BOX | {"y": 60, "rotation": 270}, (10, 10, 40, 30)),
         ({"points": [[10, 40], [20, 10], [40, 60]], "polygonlabels": ["cat"]}, (10, 5, 40, 30)),
+        ({"vertices": [{"x": 10, "y": 40}, {"x": 40, "y": 10}], "vectorlabels": ["cat"]}, (10, 5, 40, 20)),
         ({"x": 50, "y": 50, "radiusX": 20, "radiusY": 20, "ellipselabels": ["cat"]}, (30, 15, 70, 35)),
         ({"x": 50, "y": 50, "radiusX": 20, "radiusY": 20, "rotation": 90, "ellipselabels": ["cat"]}, (40, 5, 60, 45)),
     ],
@@ -123,3 +124,9 @@ def test_no_value_in_any_field_crashes(files, value):
         export(files, task(annotation(BOX), image="b.png"), changed)
         with contextlib.suppress(WhatwhereError):
             files.read()
+
+
+def test_an_image_with_only_a_bitmask_is_no_background(files):
+    files.images("b.png")
+    export(files, task(annotation(BOX)), task(annotation({"bitmasklabels": ["cat"]}), image="b.png"))
+    assert (files.boxes(), files.faults()) == ({"a.png": CAT}, ["brush mask, not read"])

@@ -111,6 +111,7 @@ def test_a_users_file_is_never_replaced(painter, photos, tiny, tmp_path):
         ({"split": "train"}, "no held-out split 'train'. Use val"),
         ({"minutes": 0}, "minutes must be"),
         ({"share": 1}, "share is"),
+        ({"share": 0.3}, "applies to --usefulness"),
         ({"balance": 2}, "balance"),
         ({"out": "report.png"}, "ends in .html"),
     ],

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from whatwhere.data.augment import cover
 from whatwhere.data.dataset import Dataset, Split
+from whatwhere.data.spec import SMALL
 
-SMALL = 8
-"""An object whose shorter side has fewer pixels than this at the training size is small."""
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 _RARE = 10  # Objects to train on.

@@ -10,7 +10,6 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from whatwhere.data.dataset import Dataset, Sample, printable
 from whatwhere.data.folder import SHEET_PREFIX
-from whatwhere.data.images import load_image
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import atomic_file
 from whatwhere.pictures import sheet, with_boxes
@@ -50,7 +49,7 @@ def chosen(data: Dataset, labels: dict[str, int]) -> list[tuple[Sample, str]]:
 def _tile(sample: Sample, fault: str, height: int) -> Image.Image:
     scale = min(_SIDE / sample.size[0], height / sample.size[1])
     size = max(round(sample.size[0] * scale), 1), max(round(sample.size[1] * scale), 1)
-    image = load_image(sample.path, sample.grey, size, sample.crop).resize(size, Image.Resampling.LANCZOS)
+    image = sample.resized(size)
     tile = Image.new("RGB", (_SIDE, height + 2 * _LINE + 4), "white")
     tile.paste(with_boxes(image, sample.scene), ((_SIDE - size[0]) // 2, (height - size[1]) // 2))
     pen, font = ImageDraw.Draw(tile), ImageFont.load_default(12)

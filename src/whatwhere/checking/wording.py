@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 from rich.cells import cell_len, set_cell_size
 
-from whatwhere.checking.measures import SMALL, plural
+from whatwhere.checking.measures import plural
 from whatwhere.data.dataset import Problem, printable
+from whatwhere.data.spec import SMALL
 
 if TYPE_CHECKING:
     from whatwhere.checking.report import Report

@@ -11,7 +11,6 @@ from typer import Argument, Option
 
 import whatwhere
 from whatwhere.cli.options import Device, Json, Precision
-from whatwhere.errors import WhatwhereError
 
 app = typer.Typer()
 
@@ -85,9 +84,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure a model, or a folder of images, against held-out photos, and write a report."""
-    trial = {"minutes": minutes, "share": share, "balance": balance, "whole": whole or None}
-    if not usefulness and (idle := [name for name, value in trial.items() if value is not None]):
-        raise WhatwhereError(f"--{idle[0]} applies to --usefulness. Add that, or leave it out.")
+    trial = {"minutes": minutes, "share": share, "balance": balance, "whole": whole}
     options: dict[str, Any] = trial | {"split": split, "detector_steps": detector_steps}
     options |= {"backbone": backbone, "features": features}
     options |= {"metrics": metrics, "samples": samples, "network": network, "detector": detector}

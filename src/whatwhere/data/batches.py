@@ -19,6 +19,7 @@ from whatwhere.data.cache import ImageCache, closeups
 from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.keypoints import VISIBLE, point_array
 from whatwhere.data.spec import DataSpec
+from whatwhere.pixels import signed
 
 _WHOLE = np.array([[0, 0, 1, 1]], np.float32)
 _LEAST_BOX = np.array([0, 0, 1e-5, 1e-5], np.float32)  # Warps divide by the width and height.
@@ -160,8 +161,7 @@ class Batches:
         decoded: Callable[[float], object] = lambda share: None,
     ) -> None:
         self._data, self._size, self._seed, self._mirrored = data, feed.size, seed, spec.mirrored
-        # A mirror would put parts on the wrong side, unless it is known which are left and right.
-        self._flip = feed.flip and len(spec.mirrored) == len(spec.keypoints)
+        self._flip = feed.flip and spec.flippable
         self._device, (self._rank, self._ranks) = torch.device(device), part
         self._own = max(math.ceil(feed.batch_size / self._ranks), feed.least)
         sizes = [feed.scaled(sample.size) for sample in data]
@@ -276,4 +276,4 @@ class Batches:
         return _send(torch.from_numpy(values), self._device)
 
     def _scaled(self, levels: NDArray[np.uint8]) -> Tensor:
-        return self._sent(levels).permute(0, 3, 1, 2).contiguous() / 127.5 - 1
+        return signed(self._sent(levels).permute(0, 3, 1, 2).contiguous())

@@ -54,8 +54,7 @@ class ImageCache:
         self._offsets = [0, *itertools.accumulate(width * height * channels for width, height in sizes)]
 
         def decode(number: int) -> bytes:
-            image = load_image(data[number].path, channels == 1, sizes[number], data[number].crop)
-            return image.resize(sizes[number], Image.Resampling.LANCZOS).tobytes()
+            return data[number].resized(sizes[number], channels == 1).tobytes()
 
         self._pixels = _mapped(data, (sizes, channels), self._offsets[-1], decode, folder, decoded)
 

@@ -80,6 +80,12 @@ class Sample:
         """The pixels: upright, 8-bit, in mode `L` if `grey` and else `RGB`."""
         return load_image(self.path, self.grey, crop=self.crop)
 
+    def resized(
+        self, size: tuple[int, int], grey: bool | None = None, resample: Image.Resampling = Image.Resampling.LANCZOS
+    ) -> Image.Image:
+        """`image` at this width and height. A large JPEG is decoded no finer than that needs."""
+        return load_image(self.path, self.grey if grey is None else grey, size, self.crop).resize(size, resample)
+
 
 @dataclass(frozen=True, slots=True)
 class Problem:
@@ -123,8 +129,12 @@ class Dataset(Sequence[Sample]):
     def __getitem__(self, index: slice) -> "Dataset": ...
     def __getitem__(self, index: int | slice) -> "Sample | Dataset":
         if isinstance(index, slice):
-            return Dataset(self._samples[index], self.problems, self.name)
+            return self.with_samples(self._samples[index])
         return self._samples[index]
+
+    def with_samples(self, samples: Iterable[Sample]) -> "Dataset":
+        """Other samples, under the same name and with the same problems."""
+        return Dataset(samples, self.problems, self.name)
 
     def __repr__(self) -> str:
         return f"Dataset({self.name!r}, {len(self)} images, {len(self.problems)} problems)"

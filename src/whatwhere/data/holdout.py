@@ -75,7 +75,7 @@ def _spare(data: Dataset, pictures: list[Picture]) -> list[Picture]:
 def _holding_out(data: Dataset, pictures: Iterable[Picture]) -> Dataset:
     held_out = {index for picture in pictures for index in picture}
     samples = (replace(sample, split="val" if index in held_out else "train") for index, sample in enumerate(data))
-    return Dataset(samples, data.problems, data.name)
+    return data.with_samples(samples)
 
 
 def with_splits(data: Dataset) -> Dataset:
@@ -123,4 +123,4 @@ def resplit(data: Dataset, share: float) -> Dataset:
 
 def select(data: Dataset, *splits: str) -> Dataset:
     """The samples of the named splits."""
-    return Dataset((sample for sample in data if sample.split in splits), data.problems, data.name)
+    return data.with_samples(sample for sample in data if sample.split in splits)

@@ -61,6 +61,12 @@ def image_bytes(path: Path) -> bytes:
     return base64.b64decode(json.loads(data)["imageData"]) if path.name.lower().endswith(".json") else data
 
 
+def _opened(encoded: bytes) -> Image.Image:
+    # Pillow warns from half of the limit on, which a 100-megapixel photo passes.
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        return Image.open(io.BytesIO(encoded), formats=_DECODERS)
+
+
 def load_image(
     source: Path | bytes, grey: bool | None, at_least: tuple[int, int] | None = None, crop: Crop | None = None
 ) -> Image.Image:
@@ -70,13 +76,7 @@ def load_image(
     With `at_least`, an upright width and height, a large JPEG may come back reduced, but never below that size.
     """
     try:
-        # Pillow warns from half of the limit on, which a 100-megapixel photo passes.
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(
-                io.BytesIO(image_bytes(source) if isinstance(source, Path) else source), "r", _DECODERS
-            ) as image,
-        ):
+        with _opened(image_bytes(source) if isinstance(source, Path) else source) as image:
             grey = _is_grey(image) if grey is None else grey
             if at_least and not crop and isinstance(image, JpegImageFile):
                 image.draft(None, at_least[::-1] if _orientation(image) >= 5 else at_least)
@@ -90,6 +90,13 @@ def load_image(
     plain.info = {}  # A leftover orientation or colour profile would be applied again to a saved copy.
     upright = plain if turn is None else plain.transpose(turn)
     return upright.crop(crop) if crop else upright
+
+
+def stored_as(encoded: bytes) -> tuple[str, bool]:
+    """A sound image's format, and whether it is stored as `load_image` gives it."""
+    with _opened(encoded) as image:
+        plain = image.mode in ("L", "RGB") and not image.has_transparency_data
+        return image.format or "", plain and _orientation(image) == 1
 
 
 def inspect_images(paths: Sequence[Path]) -> list[ImageInfo | str]:

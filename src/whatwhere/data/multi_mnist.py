@@ -9,13 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 from numpy.typing import NDArray
 from PIL import Image
 
 from whatwhere.data.writers.coco import write_coco
 from whatwhere.errors import WhatwhereError
-from whatwhere.files import atomic_file
+from whatwhere.files import atomic_file, cache_folder
 from whatwhere.scene import Scene, suggest
 
 SIZE = 64
@@ -72,7 +71,7 @@ def read_mnist(folder: str | Path | None = None, part: str = "train") -> tuple[N
         raise WhatwhereError(f"MNIST has no part {part!r}. {suggest(part, _PREFIXES)}")
     names = f"{prefix}-images-idx3-ubyte", f"{prefix}-labels-idx1-ubyte"
     if folder is None:
-        folder = platformdirs.user_cache_path("whatwhere") / "mnist"
+        folder = cache_folder("mnist")
         for name in names:
             if not (folder / f"{name}.gz").exists():
                 _download(name, folder)
@@ -88,18 +87,15 @@ def trim(digit: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return digit[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] if len(rows) else digit
 
 
-def scatter(
-    sizes: NDArray[np.int64], rows: NDArray[np.int64], rng: np.random.Generator, tries: int = _TRIES
-) -> NDArray[np.int64] | None:
+def scatter(sizes: NDArray[np.int64], rows: NDArray[np.int64], rng: np.random.Generator) -> NDArray[np.int64] | None:
     """Top-left corners for boxes of `sizes` (width, height), uniform within their `rows` and not overlapping.
 
     `None` if some box found no room.
     """
     corners = np.zeros_like(sizes)
     for i, (size, (top, bottom)) in enumerate(zip(sizes, rows, strict=True)):
-        options = (rng.random((tries, 1, 2)) * (np.array([SIZE, bottom - top]) - size + 1)).astype(int) + np.array(
-            [0, top]
-        )
+        options = (rng.random((_TRIES, 1, 2)) * (np.array([SIZE, bottom - top]) - size + 1)).astype(int)
+        options[:, :, 1] += top
         free = ((options + size <= corners[:i]) | (options >= corners[:i] + sizes[:i])).any(2).all(1)
         if not free.any():
             return None

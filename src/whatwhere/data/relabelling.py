@@ -31,4 +31,4 @@ def merge_labels(data: Dataset, into: str | Mapping[str, str]) -> Dataset:
         ]
         return replace(sample, scene=sample.scene.model_copy(update={"objects": objects}))
 
-    return Dataset(map(renamed, data), data.problems, data.name)
+    return data.with_samples(map(renamed, data))

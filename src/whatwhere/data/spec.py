@@ -25,6 +25,8 @@ at least `WHOLE` each way. Places are learned without those where a label has `E
 _POSED_SHARE, _POSED_COUNT = 0.25, 100  # A label is posed if so many of its objects have keypoints, by either measure.
 
 Side = Annotated[int, Field(ge=_MIN_SHORT_SIDE, le=MAX_SIZE)]
+SMALL = 8
+"""An object with fewer pixels across than this at the training size is small."""
 
 
 class DataSpec(Strict):
@@ -48,6 +50,11 @@ class DataSpec(Strict):
     def groups(self) -> list[list[str]]:
         """A label is one value of each of these. Atomic labels are a single group."""
         return list(self.attributes.values()) or [self.labels]
+
+    @property
+    def flippable(self) -> bool:
+        """A mirror would put parts on the wrong side, unless it is known which are left and right."""
+        return len(self.mirrored) == len(self.keypoints)
 
     def label_parts(self) -> list[tuple[int, ...]]:
         """For each label, the place of its value in each group."""

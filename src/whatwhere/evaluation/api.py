@@ -25,11 +25,10 @@ from whatwhere.evaluation.store import kept
 from whatwhere.evaluation.twins import Easel, Twin
 from whatwhere.evaluation.usefulness import ARMS, TOO_FEW, Recipe, Trial
 from whatwhere.evaluation.verdict import LEAST_IMAGES
-from whatwhere.models.model import Model, load, name_of
+from whatwhere.models.model import Model, as_model, name_of
 from whatwhere.models.pairing import as_trained, doubt, learned_from
 from whatwhere.pictures import with_boxes
 from whatwhere.progress import Reporter
-from whatwhere.synthesis.stream import DEFAULT_BALANCE
 from whatwhere.training.hardware import Hardware
 from whatwhere.training.run import fingerprint
 
@@ -91,9 +90,9 @@ def evaluate(
     *,
     split: str | None = None,
     usefulness: bool = False,
-    minutes: float = 30,
-    share: float = 0.5,
-    balance: float = DEFAULT_BALANCE,
+    minutes: float | None = None,
+    share: float | None = None,
+    balance: float | None = None,
     whole: bool = False,
     seed: int = 0,
     detector_steps: int | None = None,
@@ -111,15 +110,19 @@ def evaluate(
 ) -> dict[str, Any]:
     """Measure `model` on the held-out images of `data`. Returns plain data, and writes the HTML report to `out`.
 
-    `usefulness` spends about `minutes` more on whether its pictures help a detector: `share` is their part of each
-    batch, and `balance` and `whole` are as in `synth`. `backbone` and `features` name the pretrained networks, or give
-    folders that hold them.
+    `usefulness` spends about `minutes` (30) more on whether its pictures help a detector: `share` (0.5) is their part
+    of each batch, and `balance` and `whole` are as in `synth`. `backbone` and `features` name the pretrained networks,
+    or give folders that hold them.
 
     `metrics` gives the papers' metrics in place of those checks: any of `is`, `fid`, `detector`, `soa` and
     `r-precision`, or `all`. `model` may then be a folder of images. The options from `samples` to `damsm` are theirs.
     """
-    recipe, reporter = Recipe(minutes, share, balance, whole, seed), Reporter(quiet)
+    given: dict[str, Any] = {"minutes": minutes, "share": share, "balance": balance, "whole": whole or None}
+    given = {option: value for option, value in given.items() if value is not None}
+    recipe, reporter = Recipe(seed=seed, **given), Reporter(quiet)
     recipe.check()
+    if given and not usefulness:
+        raise WhatwhereError(f"--{next(iter(given))} applies to --usefulness. Add that, or leave it out.")
     if not 0 <= seed < 2**24 or (detector_steps is not None and detector_steps < 1):
         raise WhatwhereError(f"Give a seed from 0 to {2**24 - 1:,}, and at least 1 step for the detector.")
     path = None if out is None else report.checked_path(out)
@@ -134,7 +137,7 @@ def evaluate(
         return measure(model, data, path, asked, split, seed, hardware, reporter)
     if idle := [option for option, value in asked._asdict().items() if value is not None]:
         raise WhatwhereError(f"--{idle[0].replace('_', '-')} applies to --metrics. Add that, or leave it out.")
-    model = model if isinstance(model, Model) else load(model).to(hardware.device.type)
+    model = as_model(model, hardware.device.type)
     everything = as_trained(model.header, data)
     (split, held_out), training = _held_out(everything, split), select(everything, "train")
     boxed = bool(training.labels.keys() & held_out.labels.keys())

@@ -108,7 +108,7 @@ def copy_paste(
                     tally[str(obj.label)] += 1
             if added and sum(_shortfalls(tally, shares).values()) < _SHORT:
                 break
-        return sorted(added or offered[:1], key=lambda obj: obj.box[1] + obj.box[3] if obj.box else 0)
+        return sorted(added or offered[:1], key=lambda obj: obj.bottom)
 
     while True:
         for number in rng.permutation(len(samples)):

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from whatwhere.extras import require
+from whatwhere.pixels import stacked
 from whatwhere.scene import Box
 from whatwhere.text.hub import WEIGHTS, loading, need, quiet
 from whatwhere.training.hardware import Hardware
@@ -36,11 +37,6 @@ def cut(image: Image.Image, box: Box, side: int = OBJECT_SIDE) -> Image.Image:
     x, y, width, height = box
     corners = np.clip([x, y, x + width, y + height], 0, 1) * (image.size * 2)
     return image.resize((side, side), Image.Resampling.BICUBIC, tuple(corners))
-
-
-def stacked(images: Iterable[Image.Image]) -> Tensor:
-    """RGB images of one size, as 8-bit images x channels x height x width."""
-    return torch.from_numpy(np.stack([np.asarray(image) for image in images])).movedim(3, 1)
 
 
 class Features:

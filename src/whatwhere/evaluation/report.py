@@ -9,6 +9,7 @@ from PIL import Image
 
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import atomic_file
+from whatwhere.tables import shown
 
 _MARK = '<meta name="generator" content="whatwhere">'
 
@@ -30,7 +31,7 @@ def _embedded(image: Image.Image) -> str:
 
 
 def _number(value: float | None, form: str = ".2f", factor: float = 1) -> str:
-    return "n/a" if value is None else format(value * factor, form)
+    return shown(value and value * factor, form)
 
 
 def write(path: Path, template: str, **values: object) -> None:

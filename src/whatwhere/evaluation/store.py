@@ -2,17 +2,14 @@
 
 import contextlib
 import hashlib
-import os
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 
-import platformdirs
 from pydantic import BaseModel
 from torch import Tensor, nn
 
 from whatwhere.errors import WhatwhereError
-from whatwhere.files import Unwritable
+from whatwhere.files import Unwritable, cache_folder
 from whatwhere.models.storage import read_tensors, write_tensors
 
 _METHOD = 1  # Raise it when a change to the code changes what is stored.
@@ -23,10 +20,6 @@ class _Note(BaseModel):
     name: str
 
 
-def folder() -> Path:
-    return Path(os.environ.get("WHATWHERE_CACHE") or platformdirs.user_cache_path("whatwhere")) / _KIND
-
-
 def weight_sum(network: nn.Module) -> str:
     """Tells apart the networks that one folder may hold at different times."""
     return f"{sum(float(weight.detach().cpu().double().sum()) for weight in network.parameters()):.9g}"
@@ -34,7 +27,8 @@ def weight_sum(network: nn.Module) -> str:
 
 def kept(name: str, depends_on: object, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
     """What `compute` gives, which is called only if no sound copy is stored."""
-    path = folder() / f"{name}-{hashlib.sha256(repr((_METHOD, depends_on)).encode()).hexdigest()[:24]}.safetensors"
+    key = hashlib.sha256(repr((_METHOD, depends_on)).encode()).hexdigest()[:24]
+    path = cache_folder(_KIND) / f"{name}-{key}.safetensors"
     with contextlib.suppress(WhatwhereError, OSError):
         return read_tensors(path, _KIND, _Note, "")[1]
     tensors = compute()

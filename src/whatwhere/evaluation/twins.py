@@ -1,6 +1,5 @@
 """Held-out photos, each with the picture that the model draws from its annotation."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,8 +8,7 @@ import numpy as np
 from PIL import Image
 
 from whatwhere.data.dataset import Sample
-from whatwhere.data.images import load_image
-from whatwhere.errors import UnreadText
+from whatwhere.errors import unread_ignored
 from whatwhere.models.model import Model
 from whatwhere.models.pairing import scene_for
 from whatwhere.models.presets import configure
@@ -55,14 +53,13 @@ class Easel:
 
     def real(self, sample: Sample) -> Image.Image:
         """The photo at the model's resolution, and in its colours, so that those do not tell the two apart."""
-        size, grey = self.size(sample), self.model.header.spec.channels == 1
-        return load_image(sample.path, grey, size, sample.crop).resize(size, Image.Resampling.LANCZOS)
+        return sample.resized(self.size(sample), grey=self.model.header.spec.channels == 1)
 
     def scene(self, sample: Sample, seed: int) -> Scene:
         """The largest objects, if the model cannot take all, from back to front."""
         known = (obj for obj in sample.scene.objects if obj.label in self.model.header.spec.labels)
         objects = sorted(known, key=lambda obj: obj.area, reverse=True)[: self.model.generator.most_objects]
-        objects.sort(key=lambda obj: obj.box[1] + obj.box[3] if obj.box else 0)
+        objects.sort(key=lambda obj: obj.bottom)
         ordered = replace(sample, scene=sample.scene.model_copy(update={"objects": objects}))
         scene = scene_for(ordered, seed, self.model.header.spec, self.model.generator)
         return scene.model_copy(update={"seed": self.model.seed_for(self._placed(sample, scene), seed)})
@@ -78,7 +75,7 @@ class Easel:
         return scene.model_copy(update={"objects": [_shrunk(obj, (x, y, width, height)) for obj in scene.objects]})
 
     def draw(self, samples: Sequence[Sample], scenes: Sequence[Scene]) -> Iterator[Image.Image]:
-        with warnings.catch_warnings(action="ignore", category=UnreadText):
+        with unread_ignored():
             drawn = list(self.model.draw_many(map(self._placed, samples, scenes)))
         for sample, image in zip(samples, drawn, strict=True):
             x, y, width, height = self._window(sample)

@@ -26,10 +26,12 @@ from whatwhere.evaluation.precision import Matches
 from whatwhere.evaluation.section import Finding, Section, Strip, some
 from whatwhere.evaluation.store import kept
 from whatwhere.evaluation.verdict import HELPS, HURTS, LEAST_IMAGES, RESAMPLES, compare
+from whatwhere.models.layouts.contents import check_balance
 from whatwhere.models.model import Model
 from whatwhere.pictures import with_boxes
 from whatwhere.progress import Reporter
 from whatwhere.scene import Scene
+from whatwhere.synthesis.plan import DEFAULT_BALANCE
 from whatwhere.synthesis.stream import synthesize
 from whatwhere.training.hardware import Hardware
 from whatwhere.training.run import fingerprint
@@ -57,13 +59,13 @@ Labelled = Iterator[tuple[Image.Image, Scene]]
 class Recipe(NamedTuple):
     """What the user chooses."""
 
-    minutes: float
-    share: float
+    minutes: float = 30
+    share: float = 0.5
     """Of each batch, for the made images."""
-    balance: float
-    whole: bool
+    balance: float = DEFAULT_BALANCE
+    whole: bool = False
     """Mix in whole drawn scenes, and not photos with objects drawn onto them."""
-    seed: int
+    seed: int = 0
 
     @property
     def made(self) -> int:
@@ -73,8 +75,7 @@ class Recipe(NamedTuple):
     def check(self) -> None:
         if not 0 < self.minutes < np.inf:
             raise WhatwhereError(f"minutes must be a number above 0, not {self.minutes}.")
-        if not 0 <= self.balance <= 1:
-            raise WhatwhereError(f"balance runs from 0 to 1, and {self.balance} is not in that range.")
+        check_balance(self.balance)
         if not 0 < self.share < 1:
             raise WhatwhereError(f"share is the synthetic part of a batch, above 0 and below 1. {self.share} is not.")
 

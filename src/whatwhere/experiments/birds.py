@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from whatwhere.data.dataset import Dataset
 from whatwhere.data.spec import WHOLE
 from whatwhere.errors import WhatwhereError
 from whatwhere.experiments.changes import change
@@ -32,7 +31,7 @@ def birds(lab: Lab) -> Figures:
     whole = [s for s in data if any(obj.box and min(obj.box[2:]) < WHOLE for obj in s.scene.objects)]
     if not whole:
         raise WhatwhereError(f"{data.name} has no photo that shows more than a bird's box. Give the whole photos.")
-    study = Figures(lab, "birds", Dataset(whole, data.problems, data.name))
+    study = Figures(lab, "birds", data.with_samples(whole))
     if not (study.captioned and set(_ENDS) <= set(study.data.keypoints)):
         raise WhatwhereError(
             f"These experiments need captions, and the parts beak and tail, which {study.data.name} lacks. "

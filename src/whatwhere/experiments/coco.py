@@ -1,6 +1,5 @@
 """COCO: the models of Hinz et al.'s section 4.3, and their pictures (Figures 4, 5 and 7 to 10)."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +9,7 @@ from PIL import Image
 
 from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.holdout import select, with_splits
-from whatwhere.errors import UnreadText, WhatwhereError
+from whatwhere.errors import WhatwhereError, unread_ignored
 from whatwhere.evaluation.section import some
 from whatwhere.evaluation.splits import held_out_split
 from whatwhere.experiments.changes import change
@@ -84,7 +83,7 @@ def _draw(
 ) -> list[Image.Image]:
     """All as tiles, so that the figures of different models can be compared."""
     scenes = (scene_for(s, first_seed + n, model.header.spec, model.generator) for n, s in enumerate(samples))
-    with warnings.catch_warnings(action="ignore", category=UnreadText):
+    with unread_ignored():
         return list(map(tile, model.draw_many(scenes, off)))
 
 

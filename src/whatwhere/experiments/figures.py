@@ -1,6 +1,5 @@
 """Birds and people: the models of Reed et al.'s section 5, and how their pictures are measured."""
 
-import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from whatwhere.data.dataset import Dataset
 from whatwhere.data.holdout import resplit, select
-from whatwhere.errors import UnreadText, WhatwhereError
+from whatwhere.errors import WhatwhereError, unread_ignored
 from whatwhere.evaluation.features import FEATURES, IMAGE_SIDE, Features, kid
 from whatwhere.evaluation.section import figure, some
 from whatwhere.experiments.lab import Lab, Plan
@@ -59,7 +58,7 @@ class Figures:
         return Plan(f"{self.name}-{preset}{'-zeroed' * zeroed}", data, preset, "", settings)
 
     def draw(self, model: Model, scenes: Sequence[Scene]) -> Pictures:
-        with warnings.catch_warnings(action="ignore", category=UnreadText):
+        with unread_ignored():
             return [(tile(i), Scene.model_validate_json(i.info["scene"])) for i in model.draw_many(scenes)]
 
     def asking(self, number: int, objects: Sequence[SceneObject], seed: int | None = None) -> Scene:

@@ -10,11 +10,11 @@ from torch.nn import functional as F
 
 from whatwhere.data.batches import Layout
 from whatwhere.data.keypoints import point_array
-from whatwhere.evaluation.features import stacked
-from whatwhere.evaluation.papers.sources import words_of
 from whatwhere.models.gawwn.places import GRID, Boxes, Keypoints
+from whatwhere.pixels import signed, stacked
 from whatwhere.scene import Scene
 from whatwhere.text.vision import Vision
+from whatwhere.text.words import words_of
 
 CHOICES = 10
 BACKBONE = "resnet18"
@@ -59,7 +59,7 @@ class Sight:
 
     @torch.no_grad()
     def __call__(self, images: Sequence[Image.Image]) -> Tensor:
-        pixels = stacked(images) / 127.5 - 1
+        pixels = signed(stacked(images))
         maps = [self._vision(some.to(self._vision.anchor.device)).regions.cpu() for some in pixels.split(8)]
         return torch.cat(maps).flatten(2).mT
 

@@ -27,7 +27,7 @@ from whatwhere.text.vision import DAMSM_BACKBONE, EMBEDDING_BACKBONE, Vision, vi
 NO_TEXT = "none"
 """The `text_encoder` of a model that reads no text, in a family that can do without."""
 
-_SIZES = {"characters": 1024, "damsm": 256}
+_SIZES = {"characters": CharEncoder.size, "damsm": WordEncoder.size}
 _PRETRAINING_WORDS, _TRAINING_WORDS = 15, 12
 _ENCODER = ("text_encoder", "text_size", "text_width", "vision", "vision_size", "vision_channels")
 """The settings that belong to a trained encoder."""
@@ -76,7 +76,7 @@ class TextSettings(Strict):
         def has_text(sample: Sample) -> bool:
             return sample.text_vectors is not None if kind == "vectors" else bool(sample.scene.captions)
 
-        if not (kept := Dataset(filter(has_text, data), data.problems, data.name)):
+        if not (kept := data.with_samples(filter(has_text, data))):
             wanted = "text vectors" if kind == "vectors" else "captions"
             raise WhatwhereError(
                 f"This preset learns from {wanted}, and {data.name} has none. "

@@ -14,6 +14,7 @@ from whatwhere.errors import WhatwhereError
 from whatwhere.models.family import Generator
 from whatwhere.models.header import Header
 from whatwhere.models.layouts.camera import STILL, Camera
+from whatwhere.models.layouts.contents import check_balance
 from whatwhere.models.layouts.dice import Dice
 from whatwhere.models.layouts.planner import Planner
 from whatwhere.nn.devices import exact_fp32
@@ -94,8 +95,7 @@ class Completion:
     ) -> Scene:
         """`scene`, which has a seed and perhaps a caption, with objects, and with a caption if one can be made."""
         planner, generator, dice = self._planner, self._generator, Dice(scene.seed or 0)
-        if not 0 <= balance <= 1:
-            raise WhatwhereError(f"balance: give a number from 0 (as in the data) to 1 (even), not {balance}.")
+        check_balance(balance)
         if size is not None and (len(size) != 2 or not min(size) > 0):
             raise WhatwhereError(f"size: give the photo's width and height in pixels, not {size}.")
         if scene.captions:

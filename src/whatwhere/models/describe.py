@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from whatwhere.models.model import Model, load
+from whatwhere.models.model import Model, as_model
 from whatwhere.models.presets import PRESETS
 
 
@@ -17,7 +17,7 @@ def info(model: str | Path | Model) -> dict[str, Any]:
             "parameters": config.parameter_counts(spec),
             "config": config.model_dump(mode="json"),
         }
-    header = (model if isinstance(model, Model) else load(model)).header
+    header = (as_model(model)).header
     return {
         "preset": header.preset,
         **header.spec.model_dump(mode="json", exclude={"vocabulary"}),

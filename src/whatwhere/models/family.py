@@ -68,6 +68,10 @@ class Config(Strict, ABC):
         skipped = len(data) - len(usable)
         return [f"Images without a caption, which this preset skips: {skipped:,}"] if skipped else []
 
+    def critics(self) -> list[str]:
+        """The pretrained networks that the generator is trained to please, and that so cannot judge it fairly."""
+        return []
+
     @property
     def needs_boxes(self) -> bool:
         return True

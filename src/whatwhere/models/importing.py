@@ -19,6 +19,8 @@ from whatwhere.models.op.authors import copy_weights, generator_names
 from whatwhere.models.op.config import AttnGanConfig, OpConfig, StackGanConfig
 from whatwhere.models.presets import PRESETS, configure, find_preset
 from whatwhere.models.storage import read_weights
+from whatwhere.text.characters import CharEncoder
+from whatwhere.text.damsm import WordEncoder
 
 _CREDIT = "Weights for the networks of Hinz, Heinrich and Wermter, ICLR 2019"
 _PROJECTIONS = ("emb_features.", "emb_cnn_code.")
@@ -73,13 +75,13 @@ def import_checkpoint(
         text_encoder = _beside(checkpoint, text_encoder, "text_encoder*.pth", "--text-encoder")
         vocabulary = _beside(checkpoint, vocabulary, "captions.pickle", "--vocabulary")
         spec = spec.model_copy(update={"vocabulary": read_vocabulary(vocabulary)})
-        chosen["text_size"] = 256
+        chosen["text_size"] = WordEncoder.size
         if image_encoder is not None:
             chosen |= {"vision": str(backbone), "vision_size": 299, "vision_channels": (768, 2048)}
     elif text_encoder or vocabulary or image_encoder:
         raise WhatwhereError(f"Only op-attngan comes with DAMSM's files. Leave them out for {preset}.")
     elif isinstance(defaults, StackGanConfig):
-        chosen |= {"text_encoder": "vectors", "text_size": 1024}
+        chosen |= {"text_encoder": "vectors", "text_size": CharEncoder.size}
     if fixed := [key for key in settings or {} if key in TextSettings.model_fields or key.startswith("stage_one")]:
         raise WhatwhereError(
             f"{fixed[0]} cannot be set: an imported model reads text as its authors' did. Leave it out."

@@ -5,21 +5,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 
 from whatwhere.models.family import Request
 from whatwhere.nn.composite import Patch, patches
 from whatwhere.nn.devices import exact_fp32
 from whatwhere.nn.grain import GRAIN_REACH, grain_of
+from whatwhere.pixels import Canvas, Levels, as_canvas, as_image, as_levels, bands_of
 
 if TYPE_CHECKING:
     from whatwhere.models.model import Model
-
-Canvas = NDArray[np.float32]
-"""Channels x height x width, from -1 to 1."""
-Levels = NDArray[np.uint8]
-"""The same, from 0 to 255."""
 
 _MOST_REACH = 8
 
@@ -57,26 +52,10 @@ def lay(beneath: Canvas, patch: Patch) -> None:
     beneath += patch.colour
 
 
-def as_canvas(levels: Levels) -> Canvas:
-    return levels.astype(np.float32) / 127.5 - 1
-
-
-def as_levels(canvas: Canvas) -> Levels:
-    return (canvas * 127.5 + 128).clip(0, 255).astype(np.uint8)
-
-
-def bands_of(image: Image.Image) -> Levels:
-    return np.stack([np.asarray(band) for band in image.split()])
-
-
 def ground_of(model: "Model", photo: Image.Image) -> Canvas:
     """A photo at the model's size, and in its colours."""
     small = photo.resize(model.size, Image.Resampling.BOX)
     return as_canvas(bands_of(small.convert("L" if model.header.spec.channels == 1 else "RGB")))
-
-
-def as_image(bands: Levels) -> Image.Image:
-    return Image.merge("L" if len(bands) == 1 else "RGB", [Image.fromarray(band) for band in bands])
 
 
 def flattened(background: Canvas, laid: Sequence[Patch]) -> Image.Image:

@@ -26,6 +26,7 @@ from whatwhere.models.photo import Photo
 from whatwhere.models.presets import configure
 from whatwhere.models.storage import write_tensors
 from whatwhere.nn.devices import choose_device, exact_fp32
+from whatwhere.pixels import as_image, as_levels
 from whatwhere.scene import Scene, SceneObject, explain, suggest
 
 _PIXELS_PER_BATCH = 2**18
@@ -46,7 +47,6 @@ class Model:
 
     def __init__(self, generator: Generator, header: Header) -> None:
         self.generator, self.header, self._device = generator.eval(), header, torch.device("cpu")
-        self._mode = "L" if header.spec.channels == 1 else "RGB"
         self._numbers = {name: number for number, name in enumerate(header.spec.labels)}
         self._completion = Completion(generator, header)
 
@@ -189,11 +189,15 @@ class Model:
     def _draw(self, scenes: list[Scene], off: Pathway | None) -> list[Image.Image]:
         with exact_fp32(self._device):
             drawn = self.generator.draw(self.request(scenes, off))
-        pixels = (drawn.cpu().numpy() * 127.5 + 128).clip(0, 255).astype(np.uint8)
-        images = [Image.merge(self._mode, [Image.fromarray(band) for band in bands]) for bands in pixels]
+        images = list(map(as_image, as_levels(drawn.cpu().numpy())))
         for image, scene in zip(images, scenes, strict=True):
             image.info["scene"] = scene.to_json()
         return images
+
+
+def as_model(model: str | Path | Model, device: str = "cpu") -> Model:
+    """What a public function was given as its model. One that is loaded already stays on its own device."""
+    return model if isinstance(model, Model) else load(model).to(device)
 
 
 def name_of(model: str | Path | Model) -> str:

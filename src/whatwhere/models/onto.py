@@ -11,20 +11,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from whatwhere.errors import WhatwhereError
-from whatwhere.models.layering import (
-    Canvas,
-    Levels,
-    as_canvas,
-    as_image,
-    as_levels,
-    bands_of,
-    flattened,
-    lay,
-    taken_apart,
-)
+from whatwhere.models.layering import flattened, lay, taken_apart
 from whatwhere.models.photo import Photo
 from whatwhere.nn.composite import Patch
 from whatwhere.nn.noise import seeded_noise
+from whatwhere.pixels import LEVELS_PER_UNIT, Canvas, Levels, as_canvas, as_image, as_levels, bands_of
 from whatwhere.scene import Scene, SceneObject
 
 if TYPE_CHECKING:
@@ -123,7 +114,7 @@ def patches_for(model: "Model", scene: Scene, photo: Photo, bands: Levels) -> li
     fitted = []
     for patch, own in zip(placed, request.object_seeds[:, None], strict=True):
         noise = seeded_noise(own, patch.opacity.size, _GRAIN_STREAM)[1].numpy().reshape(patch.opacity.shape)
-        colour = gain * patch.colour + (gain - 1 + noise * photo.grain / 127.5) * patch.opacity
+        colour = gain * patch.colour + (gain - 1 + noise * photo.grain / LEVELS_PER_UNIT) * patch.opacity
         fitted.append(patch._replace(colour=colour))
     return fitted
 

@@ -15,7 +15,6 @@ from whatwhere.models.family import Generator
 from whatwhere.models.header import Ancestor, Header, Provenance
 from whatwhere.models.presets import configure
 from whatwhere.scene import Scene, SceneObject
-from whatwhere.text.vision import DAMSM_BACKBONE
 
 
 def _renamed(data: Dataset, header: Header) -> Dataset:
@@ -34,7 +33,7 @@ def _real(data: Dataset) -> Dataset:
     """Without the images that `synth` drew, unless there are no others."""
     drawn = {root for root in {sample.root for sample in data} if root and (root / SYNTH_RECORD).is_file()}
     real = [sample for sample in data if sample.root not in drawn or sample.path.name.startswith(REAL)]
-    return Dataset(real, data.problems, data.name) if real else data
+    return data.with_samples(real) if real else data
 
 
 def _seen(*sources: Provenance | Ancestor) -> set[str]:
@@ -66,9 +65,8 @@ def doubt(header: Header, data: Dataset) -> str:
 
 def learned_from(header: Header, network: str) -> bool:
     """Whether the generator was trained to please a pretrained network of this architecture."""
-    config = header.config
-    critics = [config.get("critic"), config.get("damsm_weight") and (config.get("vision") or DAMSM_BACKBONE)]
-    judge, *teachers = (Path(name).name.partition(".")[0] for name in (network, *filter(None, critics)))
+    critics = configure(header.preset, header.config).critics()
+    judge, *teachers = (Path(name).name.partition(".")[0] for name in (network, *critics))
     return judge in teachers
 
 
@@ -85,11 +83,11 @@ def as_trained(header: Header, given: Data) -> Dataset:
     known = not _seen(header.provenance).isdisjoint(sample.file_digest for sample in data)
     if known and header.provenance.resplit is not None:
         # The files' own splits were pooled, so all that the model did not see is what it held out.
-        data = Dataset((replace(sample, split="val") for sample in data), data.problems, data.name)
+        data = data.with_samples(replace(sample, split="val") for sample in data)
     elif known or {sample.split for sample in data} not in ({"val"}, {"test"}):  # A held-out folder stays held out.
         data = holdout.with_splits(data)
     samples = (replace(sample, split="train") if was_seen(sample) else sample for sample in data)
-    data = _renamed(Dataset(samples, data.problems, data.name), header)
+    data = _renamed(data.with_samples(samples), header)
     if header.spec.labels and data.labels and not data.labels.keys() & set(header.spec.labels):
         ours, theirs = (", ".join(map(repr, list(labels)[:5])) for labels in (header.spec.labels, data.labels))
         raise WhatwhereError(

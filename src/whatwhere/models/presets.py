@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
+from whatwhere.data.coco_classes import COCO_LABELS
 from whatwhere.data.formats.clevr import GROUPS
-from whatwhere.data.formats.hinz import COCO_LABELS
 from whatwhere.data.formats.mpii import JOINTS
 from whatwhere.data.keypoints import mirror_order
 from whatwhere.data.spec import DataSpec
@@ -15,6 +15,7 @@ from whatwhere.models.compact.config import CompactConfig
 from whatwhere.models.family import Config
 from whatwhere.models.gawwn.config import GawwnConfig, KeypointConfig
 from whatwhere.models.op.config import AttnGanConfig, OpConfig, StackGanConfig, StageTwoConfig
+from whatwhere.models.paper_config import PaperConfig
 from whatwhere.scene import explain, suggest
 
 
@@ -123,7 +124,7 @@ def configure(preset: str, settings: Mapping[str, object]) -> Config:
     given = {name: None if value == "auto" else value for name, value in settings.items()}
     try:
         config = defaults.model_validate(defaults.model_dump() | given)
-        if getattr(config, "paper", False):
+        if isinstance(config, PaperConfig) and config.paper:
             return defaults.model_validate({**defaults.model_dump(), **paper, **given})
         return config
     except ValidationError as error:

@@ -1,12 +1,11 @@
 """The models that the studio serves. A request names one of these, and never a path."""
 
 import contextlib
-import warnings
 from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from whatwhere.errors import UnreadText, WhatwhereError
+from whatwhere.errors import WhatwhereError, unread_ignored
 from whatwhere.files import RUN_RECORD
 from whatwhere.models.family import Input, Pathway
 from whatwhere.models.header import BUNDLED, MODEL_FILE, REMEDY, model_path
@@ -50,7 +49,7 @@ class Entry:
             return
         self._revision, model = revision, load(self.path)
         try:
-            with warnings.catch_warnings(action="ignore", category=UnreadText):
+            with unread_ignored():
                 model.draw(sample_scene(model, 1))  # The first picture takes many times as long as the others.
         except RuntimeError as error:
             raise WhatwhereError(f"{self.path} cannot draw ({error}). {REMEDY}") from None

@@ -20,7 +20,7 @@ from whatwhere.data.writers.voc import write_voc
 from whatwhere.data.writers.yolo import write_yolo
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import SYNTH_RECORD, new_folder
-from whatwhere.models.model import Model, load
+from whatwhere.models.model import Model, as_model
 from whatwhere.models.onto import require_layers
 from whatwhere.models.pairing import as_trained, doubt
 from whatwhere.progress import Reporter
@@ -74,7 +74,7 @@ def synth(
     """
     if format not in _WRITERS:
         raise WhatwhereError(f"There is no format {format!r}. {suggest(format, _WRITERS)}")
-    model = model if isinstance(model, Model) else load(model)
+    model = as_model(model)
     plan = Plan(model, seed, balance, _read_captions(captions) if isinstance(captions, Path) else captions or ())
     summary, reporter = Summary(checked(count), seed, balance), Reporter(quiet)
     if onto is not None:

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from PIL import Image
 
 from whatwhere.data.dataset import Sample
-from whatwhere.data.images import load_image
 from whatwhere.errors import WhatwhereError
 from whatwhere.models import onto
-from whatwhere.models.layering import as_canvas
 from whatwhere.models.layouts.camera import Camera
 from whatwhere.models.photo import Photo
+from whatwhere.pixels import as_canvas
 from whatwhere.scene import Scene, SceneObject
 from whatwhere.synthesis.plan import ATTEMPTS, Plan, mixed, on_pixels
 from whatwhere.synthesis.visibility import seen_by_opacity, stands_out
@@ -82,12 +81,7 @@ class Additions:
 
     def _add(self, scene: Scene, sample: Sample, whole: Photo | None) -> tuple[Image.Image, Scene] | None:
         model, (scene, size) = self._plan.model, self._sized(scene, sample)
-        if whole and size == sample.size:
-            photo = whole
-        else:
-            photo = Photo(
-                load_image(sample.path, sample.grey, size, sample.crop).resize(size, Image.Resampling.LANCZOS)
-            )
+        photo = whole if whole and size == sample.size else Photo(sample.resized(size))
         bands = onto.bands_for(model, photo)
         patches = onto.patches_for(model, scene, photo, bands)
         clear = [patch if stands_out(patch, as_canvas(bands[:, *patch.window])) else None for patch in patches]

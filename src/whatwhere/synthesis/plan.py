@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from whatwhere.errors import WhatwhereError
 from whatwhere.models.layouts.camera import Camera
+from whatwhere.models.layouts.contents import check_balance
 from whatwhere.models.model import Model
 from whatwhere.scene import Scene, SceneObject
 
@@ -44,11 +45,7 @@ class Plan:
     def __post_init__(self) -> None:
         if not isinstance(self.seed, int) or self.seed < 0:
             raise WhatwhereError(f"The seed is a whole number from 0 up. {self.seed!r} is not.")
-        if not 0 <= self.balance <= 1:
-            raise WhatwhereError(
-                f"The balance runs from 0 (labels as common as in the data) to 1 (rare ones favoured most). "
-                f"{self.balance} is not in that range."
-            )
+        check_balance(self.balance)
         if isinstance(self.captions, str):
             raise WhatwhereError("captions is a list of captions, and not one string.")
         if self.captions and "caption" not in self.model.generator.inputs:

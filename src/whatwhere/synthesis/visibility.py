@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from whatwhere.models.layering import Canvas
 from whatwhere.nn.composite import Patch
+from whatwhere.pixels import LEVELS_PER_UNIT, Canvas
 from whatwhere.scene import Point, SceneObject
 
 LEAST_SEEN = 0.5
@@ -16,7 +16,7 @@ LEAST_SEEN = 0.5
 MOST_BURIED = 0.25
 """The share of a real object's box that drawn ones may cover."""
 
-_FAINT = 4 / 127.5  # A smaller change of colour cannot be seen.
+_FAINT = 4 / LEVELS_PER_UNIT  # A smaller change of colour cannot be seen.
 _LEAST_CHANGED = 0.02  # Of a patch's pixels.
 _GRID = (512, 512)  # On which boxes alone are compared.
 

@@ -42,10 +42,10 @@ class WordEncoder(TextEncoder):
     """
 
     size = SIZE
+    words = 12
 
-    def __init__(self, vocabulary: Sequence[str], words: int = 12) -> None:
+    def __init__(self, vocabulary: Sequence[str]) -> None:
         super().__init__()
-        self.words = words
         self._ids = {word: index for index, word in enumerate(vocabulary) if index}
         self.encoder = nn.Embedding(len(vocabulary), _EMBEDDING)
         self.rnn = nn.LSTM(_EMBEDDING, SIZE // 2, batch_first=True, bidirectional=True)

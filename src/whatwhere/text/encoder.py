@@ -38,7 +38,7 @@ class TextEncoder(nn.Module, ABC):
 
     def averaged(self, captions: Sequence[Sequence[str]]) -> Text:
         """One result for each list of captions: the mean of their sentences, and all their words in a row."""
-        items = [[item] if isinstance(item, str) else list(item) or [""] for item in captions]
+        items = [list(item) or [""] for item in captions]
         counts = [len(item) for item in items]
         text: Text = self(list(itertools.chain.from_iterable(items)))
         sentence = torch.stack([some.mean(0) for some in text.sentence.split(counts)])

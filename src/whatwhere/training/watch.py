@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from whatwhere.data.batches import Batches
 from whatwhere.models.model import Model
 from whatwhere.nn.warp import quick_crop
+from whatwhere.pixels import signed
 
 _IMAGES, _OBJECTS, _PATCHES = 24, 256, 4000
 _SIDE, _PATCH, _DIRECTIONS = 24, 4, 64
@@ -68,6 +69,6 @@ class Watch:
             if len(scenes[image]["objects"]) < model.generator.most_objects:
                 scenes[image]["objects"].append({"label": model.labels[label], "box": box})
         pixels = np.stack([np.atleast_3d(np.asarray(image)) for image in model.draw_many(scenes)])
-        drawn = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 127.5 - 1
+        drawn = signed(torch.from_numpy(pixels).permute(0, 3, 1, 2))
         some = layout.take(slice(None, None, 1 + len(layout.labels) // _OBJECTS))
         return distance(real, drawn, some.boxes, some.index)

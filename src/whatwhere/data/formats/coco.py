@@ -37,9 +37,8 @@ def records(folder: Folder, path: Path, document: dict[str, Any]) -> Iterator[Re
     annotations = _section(path, document, "annotations")
     parts = {key: _part_names(path, category) for key, category in categories.items()}
     least = least_visible(number(flag) for annotation in annotations for flag in _keypoints(annotation)[2::3])
-    for index, (annotation, line) in enumerate(
-        zip(annotations, key_lines(path, "image_id", len(annotations)), strict=True)
-    ):
+    crowded = set()
+    for index, annotation, line in _objects(path, annotations, categories):
         image_id, category_id = _id(annotation.get("image_id")), _id(annotation.get("category_id"))
         place = f"annotation {annotation['id']}" if "id" in annotation else f"annotations[{index}]"
         if image_id not in images:
@@ -48,7 +47,9 @@ def records(folder: Folder, path: Path, document: dict[str, Any]) -> Iterator[Re
             captions[image_id] += filter(None, [caption.strip()])
         elif category_id not in categories:
             problems.append(Problem("unknown class", path, f"{place}, category id {category_id}", line))
-        elif number(annotation.get("iscrowd")) != 1:
+        elif number(annotation.get("iscrowd")) == 1:
+            crowded.add(image_id)
+        else:
             place = f"{place}, {images[image_id]['file_name']}"
             label, values = str(categories[category_id]["name"]), [number(value) for value in _keypoints(annotation)]
             names = parts[category_id] or numbered(len(values) // 3)
@@ -59,21 +60,40 @@ def records(folder: Folder, path: Path, document: dict[str, Any]) -> Iterator[Re
             joints = [values[start : start + 3] for start in range(0, len(values), 3)] if values else []
             points = points_of(names, joints, least) if joints else ()
             boxes[image_id].append(RawBox(label, _corners(annotation, joints), line, place, points, _own(annotation)))
-    has_boxes = "annotations" in document and bool(categories or not captions)
+    if listing := "annotations" not in document:
+        problems.append(Problem("list of images without annotations, left out", path))
+    has_boxes = not listing and bool(categories or not captions)
     used = {_id(annotation.get("category_id")) for annotation in annotations} & parts.keys()
     partial = any(parts.values()) and all(parts[key] for key in used)
     attributes = _attributes(path, document)
     for (image_id, image), line in zip(images.items(), key_lines(path, "file_name", len(images)), strict=True):
+        if only_crowds := image_id in crowded and image_id not in boxes:
+            problems.append(Problem("image with only a crowd, left out", path, str(image["file_name"]), line))
         yield Record(
             path,
             (str(image["file_name"]),),
-            boxes.get(image_id, ()) if has_boxes else None,
+            boxes.get(image_id, ()) if has_boxes and not only_crowds else None,
+            unknown=listing or only_crowds,
             size=(number(image.get("width")), number(image.get("height"))),
             captions=captions.get(image_id, ()),
             line=line,
             partial=partial,
             attributes=attributes,
         )
+
+
+def _objects(
+    path: Path, annotations: list[dict[str, Any]], categories: dict[str, dict[str, Any]]
+) -> Iterator[tuple[int, dict[str, Any], int | None]]:
+    """With their numbers and lines. A panoptic annotation holds all of an image's, and also its sky and grass."""
+    lines = key_lines(path, "image_id", len(annotations))
+    for index, (annotation, line) in enumerate(zip(annotations, lines, strict=True)):
+        if "segments_info" not in annotation:
+            yield index, annotation, line
+            continue
+        for segment in _section(path, annotation, "segments_info"):
+            if categories.get(_id(segment.get("category_id")), {}).get("isthing") != 0:
+                yield index, segment | {"image_id": annotation.get("image_id")}, line
 
 
 def _attributes(path: Path, document: dict[str, Any]) -> AttributeGroups:

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from whatwhere.data.folder import Folder, malformed, parts_of
+from whatwhere.data.folder import Folder, malformed, parts_of, stem_of
 from whatwhere.data.formats.outlines import Drawing, Mark, corners_of_turned
 from whatwhere.data.formats.poses import corners_of_joints, numbered
 from whatwhere.data.records import Corners, Points, RawBox, Record, corners_around, number
 from whatwhere.data.splits import split_named
 
 _SHAPES = {"box", "polygon", "polyline", "ellipse", "mask", "cuboid", "points", "skeleton"}
+_FRAME = re.compile(r"frame_(\d{6,9})")
 _CUBOID = [f"{axis}{corner}{face}" for face in "12" for corner in ("tl", "bl", "tr", "br") for axis in "xy"]
 
 
@@ -58,9 +59,10 @@ def _frames(folder: Folder, path: Path, root: Element) -> Iterator[Element]:
         )
     if len(subsets := {subset for subset, _ in frames}) == 1:  # A frame that no track crosses is a background.
         (subset,), count = subsets, number(root.findtext("meta/*/size"))
-        for frame in range(len(folder.images)):
-            if frame < count and folder.has_image(_frame_name(frame)):
-                frames.setdefault((subset, frame), [])
+        first = number(root.findtext("meta/job/start_frame") or 0)
+        for name in (_FRAME.fullmatch(stem_of(image[-1])) for image in folder.images):
+            if name and first <= int(name[1]) < first + count:
+                frames.setdefault((subset, int(name[1])), [])
     size = {side: root.findtext(f"meta//original_size/{side}", "") for side in ("width", "height")}
     alike = len(root.findall("meta//original_size")) == 1
     for (subset, frame), shapes in frames.items():
@@ -85,7 +87,8 @@ def _draw(drawing: Drawing, shape: Element, line: int, image: str) -> None:
         points = tuple((joint.get("label", ""), (x, y) if _visible(joint) else None) for joint, (x, y) in joints)
     elif shape.tag == "points":
         pairs = list(zip(values[::2], values[1::2], strict=False))
-        corners, points = corners_of_joints(pairs), tuple(zip(numbered(len(pairs)), pairs, strict=True))
+        corners = corners_of_joints(pairs)
+        points = tuple(zip(numbered(len(pairs)), pairs, strict=True)) if _visible(shape) else ()
     else:
         corners = _corners(shape, values)
     drawing.add_box(RawBox(label, corners, line, image, points), group)

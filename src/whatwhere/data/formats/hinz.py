@@ -9,27 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from whatwhere.data.coco_classes import COCO_LABELS
 from whatwhere.data.dataset import Problem, Split
 from whatwhere.data.folder import Folder, malformed, parts_of
 from whatwhere.data.pickles import read_array, read_embeddings, read_pickle
 from whatwhere.data.records import PIXELS_FROM, RawBox, Record, corners_of_xywh, in_pixels
 from whatwhere.data.splits import split_named
 from whatwhere.errors import WhatwhereError
-
-# fmt: off
-COCO_LABELS = (
-    "person", "bicycle", "car", "motorcycle", "airplane", "bus", "train", "truck", "boat", "traffic light",
-    "fire hydrant", "stop sign", "parking meter", "bench", "bird", "cat", "dog", "horse", "sheep", "cow",
-    "elephant", "bear", "zebra", "giraffe", "backpack", "umbrella", "handbag", "tie", "suitcase", "frisbee",
-    "skis", "snowboard", "sports ball", "kite", "baseball bat", "baseball glove", "skateboard", "surfboard",
-    "tennis racket", "bottle", "wine glass", "cup", "fork", "knife", "spoon", "bowl", "banana", "apple",
-    "sandwich", "orange", "broccoli", "carrot", "hot dog", "pizza", "donut", "cake", "chair", "couch",
-    "potted plant", "bed", "dining table", "toilet", "tv", "laptop", "mouse", "remote", "keyboard", "cell phone",
-    "microwave", "oven", "toaster", "sink", "refrigerator", "book", "clock", "vase", "scissors", "teddy bear",
-    "hair drier", "toothbrush",
-)
-"""COCO's 80 classes by ascending category id, which is how `labels.pickle` numbers them."""
-# fmt: on
 
 _DIGITS = tuple("0123456789")
 _NAMES, _BOXES, _LABELS = _REQUIRED = "filenames.pickle", "bboxes.pickle", "labels.pickle"

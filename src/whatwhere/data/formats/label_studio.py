@@ -17,7 +17,8 @@ from whatwhere.data.splits import split_named
 from whatwhere.errors import WhatwhereError
 
 _UPLOAD = re.compile(r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}-|^[0-9a-f]{8}-")
-_OUTLINES = {"x", "points", "rle"}
+_MASKS = {"rle", "brushlabels", "bitmasklabels"}
+_OUTLINES = {"x", "points", "vertices", *_MASKS}
 
 _Fields = dict[str, Any]
 
@@ -149,9 +150,9 @@ def _fill(record: Record, tasks: list[_Fields], problems: list[Problem]) -> None
     for key, region in regions.items():
         record.size = number(region.get("original_width")), number(region.get("original_height"))
         label, where = _label(region), f"region {key}, {place}"
-        if "rle" in region:
+        if region.keys() & _MASKS:
             report("brush mask, not read", f", {label}")
-        elif region.keys() & {"height", "radiusX", "points"}:
+        elif region.keys() & {"height", "radiusX", "points", "vertices"}:
             corners = _corners(region, record.size[0] / record.size[1] if record.size[1] else math.nan)
             if PIXELS_FROM < max(corners[2] - corners[0], corners[3] - corners[1]) < math.inf and not _turn(region):
                 raise WhatwhereError(
@@ -180,6 +181,8 @@ def _corners(region: _Fields, aspect: float) -> Corners:
     """In fractions. A rectangle turns about its first corner, and an ellipse about its centre."""
     if "points" in region:
         return corners_around([value / 100 for value in flat_points(region["points"])])
+    if "vertices" in region:
+        return corners_around([number(at.get(axis)) / 100 for at in _objects(region["vertices"]) for axis in "xy"])
     ellipse, degrees = "radiusX" in region, _turn(region)
     keys = "x", "y", *(("radiusX", "radiusY") if ellipse else ("width", "height"))
     x, y, width, height = (number(region.get(key)) / 100 for key in keys)

@@ -1,10 +1,8 @@
 """What the writers share: images are saved as they arrive, and their annotations wait on disk, so memory stays flat."""
 
-import io
 import json
 import re
 import tempfile
-import warnings
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,11 +11,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple, get_args
 
-from PIL import ExifTags, Image
+from PIL import Image
 
 from whatwhere.data.dataset import Sample, Split
 from whatwhere.data.folder import fold
-from whatwhere.data.images import image_bytes
+from whatwhere.data.images import image_bytes, stored_as
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import REAL, new_folder, png_text
 from whatwhere.scene import Box, Point, Scene, suggest
@@ -121,14 +119,8 @@ def _encode(image: Image.Image, path: Path) -> None:
 
 def _inspect(sample: Sample) -> tuple[str, bytes | None]:
     """The ending for a sample's file, and the original if every program reads that as the same picture."""
-    original = image_bytes(sample.path)
-    with (
-        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-        Image.open(io.BytesIO(original)) as image,
-    ):
-        plain = image.mode in ("L", "RGB") and not image.has_transparency_data and image.format in _SUFFIXES
-        upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-        return _SUFFIXES.get(image.format or "", "png"), original if plain and upright and not sample.crop else None
+    form, plain = stored_as(original := image_bytes(sample.path))
+    return _SUFFIXES.get(form, "png"), original if plain and form in _SUFFIXES and not sample.crop else None
 
 
 def _free_stem(sample: Sample, taken: dict[str, int]) -> str:

@@ -20,7 +20,7 @@ from whatwhere.evaluation.papers.sources import Drawn, Source, Stored, images_of
 from whatwhere.evaluation.papers.summary import tables
 from whatwhere.evaluation.section import Strip, some
 from whatwhere.evaluation.splits import held_out_split
-from whatwhere.models.model import Model, load, name_of
+from whatwhere.models.model import Model, as_model, name_of
 from whatwhere.models.pairing import as_trained, doubt
 from whatwhere.progress import Reporter
 from whatwhere.scene import suggest
@@ -106,7 +106,7 @@ def _object_accuracy(metrics: Metrics, given: str | Path | None, everything: Dat
 def _r_precision(metrics: Metrics, given: str | Path | Model | None) -> Callable[[], Figures]:
     source = metrics.drawn
     judge = source.model if given is None and isinstance(source, Drawn) else given
-    judge = load(judge).to(metrics.hardware.device.type) if isinstance(judge, str | Path) else judge
+    judge = None if judge is None else as_model(judge, metrics.hardware.device.type)
     if judge is None or damsm_of(judge) is None:
         raise (_Inapplicable if given is None else WhatwhereError)(
             "R-precision needs a DAMSM with its image side. With --damsm, give a model that was trained with "
@@ -138,7 +138,7 @@ def measure(
         split = held_out_split(everything, split) if split or select(everything, "val", "test") else None
         real, drawn = select(everything, split) if split else everything, Stored(pictures, asked.samples)
     else:
-        model = given if isinstance(given, Model) else load(given).to(hardware.device.type)
+        model = as_model(given, hardware.device.type)
         everything = as_trained(model.header, data)
         real = select(everything, split := held_out_split(everything, split))
         drawn = Drawn(model, real, asked.samples, seed)

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from whatwhere.data.formats.hinz import COCO_LABELS
+from whatwhere.data.coco_classes import COCO_LABELS
 
 _NUMBERS = {name.replace(" ", ""): number for number, name in enumerate(COCO_LABELS)}
 _DARKNET = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv"}

@@ -14,12 +14,12 @@ from torch import Tensor
 
 from whatwhere.data.limits import read_bytes
 from whatwhere.errors import WhatwhereError
-from whatwhere.evaluation.features import stacked
 from whatwhere.evaluation.papers.protocol import SPLITS
 from whatwhere.evaluation.section import figure
 from whatwhere.evaluation.store import weight_sum
 from whatwhere.extras import require
 from whatwhere.models.storage import read_weights
+from whatwhere.pixels import signed, stacked
 from whatwhere.text.hub import loading
 from whatwhere.text.vision import DAMSM_BACKBONE, Vision, pretrained
 from whatwhere.training.hardware import Hardware
@@ -111,7 +111,7 @@ class _Timm(Network):
 
     def _see(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         with self._hardware.autocast():
-            features = self._vision.summary(pixels.to(self._hardware.device) / 127.5 - 1)
+            features = self._vision.summary(signed(pixels.to(self._hardware.device)))
         classifies = not isinstance(self._classifier, torch.nn.Identity)
         return features, self._classifier(features) if classifies else features[:, :0]
 

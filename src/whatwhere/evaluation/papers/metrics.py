@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from whatwhere.data.formats.hinz import COCO_LABELS
+from whatwhere.data.coco_classes import COCO_LABELS
 from whatwhere.evaluation.papers import inception, retrieval, soa
 from whatwhere.evaluation.papers.coco_labels import TESTED
 from whatwhere.evaluation.papers.detection import CocoDetector, by_label, mean_of

@@ -12,13 +12,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from whatwhere.data.dataset import Dataset
-from whatwhere.evaluation.features import stacked
 from whatwhere.evaluation.papers.protocol import SPLITS
-from whatwhere.evaluation.papers.sources import words_of
 from whatwhere.evaluation.section import figure
 from whatwhere.evaluation.store import weight_sum
 from whatwhere.models.captions import Reader
 from whatwhere.models.model import Model
+from whatwhere.pixels import signed, stacked
+from whatwhere.text.words import words_of
 from whatwhere.training.hardware import Hardware
 
 RIVALS = 99
@@ -46,7 +46,7 @@ def image_vectors(reader: Reader, images: Iterable[Image.Image], hardware: Hardw
     vectors = []
     while batch := list(itertools.islice(squares, _IMAGES)):
         with hardware.autocast():
-            seen = reader.vision(stacked(batch).to(reader.anchor.device) / 127.5 - 1)
+            seen = reader.vision(signed(stacked(batch).to(reader.anchor.device)))
         vectors.append(reader.projection(seen)[1].cpu())
     return torch.cat(vectors)
 

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from whatwhere.data.coco_classes import COCO_LABELS
 from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.folder import lines_of, read_text
-from whatwhere.data.formats.hinz import COCO_LABELS
 from whatwhere.data.pickles import read_pickle
 from whatwhere.errors import WhatwhereError
 from whatwhere.evaluation.papers.coco_labels import coco_number
-from whatwhere.evaluation.papers.sources import Prompt, words_of
+from whatwhere.evaluation.papers.sources import Prompt
 from whatwhere.evaluation.section import figure
 from whatwhere.scene import suggest
+from whatwhere.text.words import words_of
 
 _FORMS = "the authors' label_XX_name.pkl files, or text files such as dog.txt with a caption a line"
 

@@ -1,8 +1,6 @@
 """Where the pictures to be measured come from: a model that draws them, or files."""
 
 import itertools
-import re
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -14,12 +12,13 @@ from PIL import Image
 
 from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.images import load_image
-from whatwhere.errors import UnreadText
+from whatwhere.errors import unread_ignored
 from whatwhere.evaluation.papers.protocol import PUBLISHED_SAMPLES
 from whatwhere.evaluation.section import some
 from whatwhere.evaluation.twins import Easel
 from whatwhere.models.model import Model
 from whatwhere.scene import Scene
+from whatwhere.text.words import words_of
 
 _PER_CAPTION = 3
 _AT_ONCE = 64
@@ -41,10 +40,6 @@ class Picture(NamedTuple):
     """With the boxes that it should show."""
     file: str | None
     """The same for all prompts of one stored image."""
-
-
-def words_of(caption: str) -> list[str]:
-    return re.findall(r"\w+", caption.casefold())
 
 
 def _prompts(sample: Sample) -> list[Prompt]:
@@ -116,7 +111,7 @@ class Drawn(Source):
             scene = Scene(caption=prompt.caption, seed=seed)
             if model.header.layouts is None:
                 scene.objects = []
-            with warnings.catch_warnings(action="ignore", category=UnreadText):
+            with unread_ignored():
                 return replace(self.data[0], size=model.size), model.complete(scene)
         vectors = sample.text_vectors
         scene = sample.scene.model_copy(update={"caption": prompt.caption, "objects": self._easel.config.kept(sample)})

@@ -9,15 +9,16 @@ from torch.nn import functional as F
 
 from whatwhere.data.batches import Closeups, Layout
 from whatwhere.data.spec import DataSpec
+from whatwhere.models.compact.closeups import crops_of, sharp_ground, visible
 from whatwhere.models.compact.generator import CompactGenerator
 from whatwhere.models.compact.losses import Losses, box_map, hinge, information, noisy, overflow, pixel_loss, ripples
 from whatwhere.models.compact.scenery import LOCAL_NOISE, Backdrop
-from whatwhere.models.compact.smoothing import dilated, enlarged, filled, misses
+from whatwhere.models.compact.smoothing import dilated
 from whatwhere.models.compact.sprites import Sprites
 from whatwhere.models.compact.teachers import LocalEncoder, ObjectDiscriminator, ObjectEncoder, Tone
 from whatwhere.models.compact.texture import roughness
 from whatwhere.nn.composite import over
-from whatwhere.nn.warp import quick_crop, through
+from whatwhere.nn.warp import through
 
 if TYPE_CHECKING:
     from whatwhere.models.compact.config import CompactConfig
@@ -65,6 +66,8 @@ class Rebuilt(NamedTuple):
     local: Tensor | None
     sprites: Sprites
     matte: Tensor
+    visible: Tensor | None
+    """With closeups, how much of each frame counts. On the canvas, laying objects over each other sees to that."""
 
 
 def _matte(sprites: Sprites) -> Tensor:
@@ -107,13 +110,7 @@ class BoxTeacher(nn.Module):
 
     def encode(self, generator: CompactGenerator, tone: Tone, shown: Shown) -> Encoded:
         images, layout, closeups = shown
-        if closeups is None:
-            crops = generator.crops(images, layout)
-        else:
-            frames, (start, extent) = generator.frames(layout), closeups.regions.chunk(2, dim=1)
-            within = torch.cat([frames[:, :2] - start, frames[:, 2:]], dim=1) / extent.repeat(1, 2)
-            with torch.autocast(images.device.type, enabled=False):
-                crops = quick_crop(closeups.pixels, within, torch.arange(len(frames)).to(layout.index), generator.frame)
+        crops = generator.crops(images, layout) if closeups is None else crops_of(generator, closeups, layout)
         geometry = generator.geometry(layout.boxes)
         known = torch.cat([generator.label(layout.labels), geometry], dim=1)
         return Encoded(crops, geometry, self.encoder["whole"](tone(crops), known))
@@ -136,13 +133,8 @@ class BoxTeacher(nn.Module):
         crowded = (box_map(layout, layout.boxes, size) > 1) * (_CROWDED * tone.contrast)
         if shown.closeups is None or backdrop.leeway:
             return behind, generator.crops(F.interpolate(backdrop.clutter, size) + crowded, layout)
-        # The canvas blurs the ground, and an object would learn to paint a square of the sharp one. So that is taken
-        # from the edge of the closeup, where possible away from other objects.
-        others = generator.crops((box_map(layout, generator.frames(layout), size) > 1).to(crops), layout)
-        gaps, edge = crops - behind, (generator.fade < 0.5) * (1 - 0.99 * others)
-        level = (gaps * edge).sum((2, 3), keepdim=True) / edge.sum((2, 3), keepdim=True)
-        clutter = enlarged(misses(gaps - level, edge), crops) + generator.crops(crowded, layout)
-        return behind + enlarged(filled(gaps, edge), crops), clutter
+        behind, clutter = sharp_ground(generator, crops, behind, layout, size)
+        return behind, clutter + generator.crops(crowded, layout)
 
     def rebuild(
         self, generator: CompactGenerator, tone: Tone, shown: Shown, backdrop: Backdrop, rng: torch.Generator
@@ -164,8 +156,10 @@ class BoxTeacher(nn.Module):
         if generator.object.local:
             local = self.encoder["local"](torch.cat([tone(encoded.crops), (encoded.crops - behind) / tone.contrast], 1))
         sprites = generator.object.sprites(described, local if local is None else noisy(local, LOCAL_NOISE, rng))
+        seen = None if shown.closeups is None else visible(generator, sprites.opacity, layout)
+        matte = _matte(sprites)
         return Rebuilt(
-            shown, weights, unshared, behind, clutter, encoded, conditions, described, local, sprites, _matte(sprites)
+            shown, weights, unshared, behind, clutter, encoded, conditions, described, local, sprites, matte, seen
         )
 
     @torch.no_grad()
@@ -177,7 +171,7 @@ class BoxTeacher(nn.Module):
         self, generator: CompactGenerator, tone: Tone, backdrop: Backdrop, rebuilt: Rebuilt, rng: torch.Generator
     ) -> Iterator[Losses]:
         """The losses of rebuilding, then the discriminator's, and then the generator's against the discriminator."""
-        (real, layout, closeups), weights, _, behind, _, encoded, _, described, local, sprites, _ = rebuilt
+        (real, layout, closeups), weights, _, behind, _, encoded, _, described, local, sprites, _, shows = rebuilt
         with torch.autocast(real.device.type, enabled=False):
             images = generator.lay(backdrop.images, whole := sprites.premultiplied(), layout)
             losses, calm, unruly = self._rebuilding(generator, tone, images, backdrop, rebuilt, whole)
@@ -194,6 +188,7 @@ class BoxTeacher(nn.Module):
             true = encoded.crops[chosen] - _neighbours(generator, images, backdrop, judged, sharp)
             # The real one must not show the things at its rim, or the discriminator would ask for scraps of them.
             matte = matte * generator.crops(rebuilt.unshared, judged) * (1 - 4 * unruly[chosen]).relu()
+            matte = matte if shows is None else matte * shows[chosen]
             true = alone.detach().lerp(true, matte)
         yield losses
         # Half of the objects are shown on another's ground, where whatever they took from their own stands out.
@@ -254,19 +249,20 @@ class BoxTeacher(nn.Module):
         whole: Tensor,
     ) -> tuple[Losses, Tensor, Tensor]:
         """Also gives how much each object counted, and where its rim lies among other things."""
-        (real, layout, closeups), sprites, clutter = rebuilt.shown, rebuilt.sprites, rebuilt.clutter
+        (real, layout, _), sprites, clutter = rebuilt.shown, rebuilt.sprites, rebuilt.clutter
         # Every object counts alike, whatever its size, except that those on a well-explained background teach best.
         calm = 1 / (0.05 + clutter.mean((1, 2, 3)))
         weights = rebuilt.weights * calm / calm.sum()
         frames = generator.frames(layout)
         pixels = frames[:, 2:] * generator.canvas
-        error, alone = images - real, over(whole, rebuilt.behind)
-        if closeups is None:
+        error, alone, core = images - real, over(whole, rebuilt.behind), self.core
+        if rebuilt.visible is None:
             gaps, counts = error, box_map(layout, frames, real.shape[2:], weights / (pixels + 1).prod(1))
             counts = counts * (0.5 + 0.5 * rebuilt.unshared)
         else:
             gaps = alone + _neighbours(generator, images, backdrop, layout, whole) - rebuilt.encoded.crops
-            counts = (weights / generator.frame**2)[:, None, None, None].expand_as(clutter)
+            counts = (weights / generator.frame**2)[:, None, None, None] * rebuilt.visible
+            counts, core = counts * (0.5 + 0.5 * generator.crops(rebuilt.unshared, layout)), core * rebuilt.visible
         cost = self.config.opacity_cost * tone.contrast * self.thrift + self.config.clutter_cost * clutter * self.rim
         # A faint, lurid layer would paint a neighbour almost for free, so the change that it makes has a cost too.
         change = (alone - rebuilt.behind).abs().mean(1, keepdim=True)
@@ -285,7 +281,7 @@ class BoxTeacher(nn.Module):
             "opacity": cost.mean((1, 2, 3)) @ weights,
             "perimeters": (self.config.outline_cost or 0) * tone.contrast * (across + down) @ weights,
             # The middle's colour is also taught directly, or an object that once turned clear could never come back.
-            "colour": 0.4 * ((sprites.colour - rebuilt.encoded.crops).square() * self.core).mean(),
+            "colour": 0.4 * ((sprites.colour - rebuilt.encoded.crops).square() * core).mean(),
             "ripples": (self.config.ripple_cost or 0) * ripples(whole, generator.magnification * pixels) @ weights,
         }
         return losses | self._code_losses(tone, rebuilt.encoded.codes), weights, unruly

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import defaultdict
 from typing import Self
 
 import numpy as np
@@ -136,7 +137,7 @@ class CompactConfig(Config):
             lines.append(f"Labels with too few poses, which are learned by their boxes alone: {', '.join(few)}")
         if bare := sum(obj.label in spec.parts and not obj.keypoints for obj in objects):
             lines.append(f"Objects of a posed label that lack keypoints, and so are not learned from: {bare:,}")
-        if self.flip and spec.keypoints and not spec.mirrored:
+        if self.flip and not spec.flippable:
             lines.append("No image is flipped, because the parts' names do not tell left from right")
         return lines
 
@@ -146,10 +147,11 @@ class CompactConfig(Config):
             parts = (part for sample in data for part in (sample.scene, *sample.scene.objects))
             spec.vocabulary = common_words(caption for part in parts for caption in part.captions)
         width, height = spec.size
-        learned = (
-            obj for sample in data for obj in sample.scene.objects if obj.keypoints or obj.label not in spec.parts
-        )
-        sides = [max(obj.box[2] * width, obj.box[3] * height) for obj in learned if obj.box]
+        by_label = defaultdict[str, list[float]](list)
+        for obj in (obj for sample in data for obj in sample.scene.objects):
+            if obj.box and (obj.keypoints or obj.label not in spec.parts):
+                by_label[str(obj.label)].append(max(obj.box[2] * width, obj.box[3] * height))
+        sides = [side for own in by_label.values() for side in own]
         all_posed, ground, large = len(spec.parts) == len(spec.labels), kind_of_ground(data), np.quantile(sides, 0.9)
         varied = ground in ("strewn", "varied")
         counts = np.array([len(sample.scene.objects) for sample in data])
@@ -158,7 +160,7 @@ class CompactConfig(Config):
         batch_size = min(per_step / per_image, _PIXELS_PER_STEP / (width * height), 32)
         local = bool(not all_posed and (varied or large > _LARGE)) if self.local is None else self.local
         room = (self.frame or 64) / (1 + 2 * self.margin)
-        finer = self.magnification or (1.0 if all_posed else magnification(data, spec.size, sides, room))
+        finer = self.magnification or (1.0 if all_posed else magnification(data, spec.size, by_label, room))
         if all_posed:
             frame = 32 if statistics.median(sides) <= 32 else 96 if statistics.median(sides) > 64 else 64
         else:
@@ -188,6 +190,9 @@ class CompactConfig(Config):
     def feed(self, spec: DataSpec) -> Feed:
         closeup = (self.frame or 0) if (self.magnification or 1) > 1 else 0
         return super().feed(spec)._replace(closeup=closeup, margin=self.margin, busy=True, padded=not spec.parts)
+
+    def critics(self) -> list[str]:
+        return [self.critic] if self.critic else []
 
     def budget(self) -> Budget:
         return Budget(seconds=600)

@@ -13,6 +13,7 @@ from whatwhere.nn.warp import crop, grow
 AMOUNTS = (0, 0.5, 1, 2)
 """Those that are tried."""
 _FRAME_PER_REACH = 22
+_NOISE_POWER = 36  # The mean of `_powers` for grey noise with a deviation of 1.
 _SPARED = 0.15  # Of each side of a frame, where a real one shows its neighbours.
 
 
@@ -25,11 +26,21 @@ def steepened(sprites: Tensor, amounts: Tensor) -> Tensor:
     return sharp.clamp_(dilated(-sprites, 2 * reach + 1).neg_(), dilated(sprites, 2 * reach + 1))
 
 
+def _powers(images: Tensor) -> Tensor:
+    squares = images.diff(dim=2)[:, :, :, 1:].square() + images.diff(dim=3)[:, :, 1:].square()
+    return squares.mean(1, keepdim=True).square()
+
+
+def noise_in(crops: Tensor) -> Tensor:
+    """For each crop, the deviation of the white noise that would be as steep as the calmer sides of its rim."""
+    powers = _powers(crops)
+    sides = torch.stack([powers.narrow(axis, at, 2).mean((1, 2, 3)) for axis in (2, 3) for at in (0, -2)])
+    return (sides.median(0).values / _NOISE_POWER).pow(0.25)
+
+
 def steepness_in(images: Tensor, frames: Tensor, index: Tensor) -> Tensor:
     """For each frame, the fourth-power mean of the steps between its pixels, which the steepest edges decide."""
-    squares = images.diff(dim=2)[:, :, :, 1:].square() + images.diff(dim=3)[:, :, 1:].square()
-    powers = squares.mean(1, keepdim=True).square()
-    return crop(powers, grow(frames, -_SPARED), index, (4, 4), antialias=True).mean((1, 2, 3)).pow(0.25)
+    return crop(_powers(images), grow(frames, -_SPARED), index, (4, 4), antialias=True).mean((1, 2, 3)).pow(0.25)
 
 
 def matching_amount(real: Tensor, drawn: Tensor) -> float:

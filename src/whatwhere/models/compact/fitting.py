@@ -107,19 +107,23 @@ class Edged(NamedTuple):
     """For each frame, the image that it is in."""
     labels: Tensor
     conditions: Tensor
+    noise: Tensor
+    """For each image, the deviation of a grain that `behind` lacks, and that must not pass for the objects' edges."""
 
 
 def fit_edges(generator: CompactGenerator, batches: Sequence[Edged]) -> None:
     """Find how much each label's objects must be steepened to match the real ones."""
     rows = []
-    for number, (images, behind, frames, index, labels, conditions) in enumerate(batches):
+    for number, (images, behind, frames, index, labels, conditions, noise) in enumerate(batches):
         sprites = generator.sampled(
             labels, conditions, np.arange(len(labels), dtype=np.uint64) + np.uint64(number << 32)
         ).premultiplied()
         if generator.background.cluttered and behind.shape[2:] == generator.background.grain.size:
             behind = generator.background.grain(behind, np.arange(len(behind), dtype=np.uint64))
         tried = (steepened(sprites, torch.full([len(labels)], float(amount))) for amount in AMOUNTS)
-        pictures = [images, *(composite(behind, some, frames, index) for some in tried)]
+        rng = torch.Generator().manual_seed(number)
+        grain = noise[:, None, None, None] * torch.randn(images[:, :1].shape, generator=rng)
+        pictures = [images, *(composite(behind, some, frames, index) + grain for some in tried)]
         rows.append(torch.stack([steepness_in(some, frames, index) for some in pictures], dim=1))
     labels, table = torch.cat([batch.labels for batch in batches]), torch.cat(rows)
     real, drawn = table[:, 0], table[:, 1:]

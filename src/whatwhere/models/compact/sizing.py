@@ -1,7 +1,7 @@
 """What `compact` measures of a data set before it trains, to choose the parts that it needs."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from whatwhere.data.dataset import Dataset, Sample
-from whatwhere.data.images import load_image
+from whatwhere.data.spec import SMALL
 
 _IMAGES, _SIDE = 24, 64
 _LEAST_CLUTTER, _LEAST_PATTERN = 0.004, 0.015  # In fractions of the range from black to white.
@@ -20,7 +20,7 @@ _WORTH_CLOSEUPS = 1.5
 
 def _background(sample: Sample) -> NDArray[np.float32]:
     """A grey thumbnail less its mean, with NaN in and just around the boxes."""
-    image = load_image(sample.path, True, (_SIDE, _SIDE), sample.crop).resize((_SIDE, _SIDE), Image.Resampling.BOX)
+    image = sample.resized((_SIDE, _SIDE), True, Image.Resampling.BOX)
     levels = np.asarray(image, np.float32) / 255
     for x, y, width, height in (np.multiply(obj.box, _SIDE) for obj in sample.scene.objects if obj.box):
         levels[max(int(y - 1), 0) : int(y + height + 2), max(int(x - 1), 0) : int(x + width + 2)] = np.nan
@@ -47,10 +47,12 @@ def kind_of_ground(data: Dataset) -> Literal["plain", "shared", "strewn", "varie
     return "shared" if steps.mean() > _LEAST_PATTERN else "plain"
 
 
-def magnification(data: Dataset, canvas: tuple[int, int], sides: Sequence[float], room: float) -> float:
+def magnification(data: Dataset, canvas: tuple[int, int], sides: Mapping[str, Sequence[float]], room: float) -> float:
     """How many times finer than the canvas the photos are, or 1 if a frame with `room` for a box would gain little.
 
-    `sides` are the objects' longer sides on the canvas.
+    `sides` are each label's longer sides on the canvas. A label that is lost there counts however rare it is.
     """
     finer = statistics.median(max(sample.size) / max(canvas) for sample in data)
-    return round(finer, 2) if min(finer, room / np.quantile(sides, 0.25)) >= _WORTH_CLOSEUPS else 1.0
+    many = room / np.quantile(np.concatenate(list(sides.values())), 0.25) >= _WORTH_CLOSEUPS
+    lost = min(map(statistics.median, sides.values())) < SMALL
+    return round(finer, 2) if finer >= _WORTH_CLOSEUPS and (many or lost) else 1.0

@@ -4,18 +4,17 @@ from typing import ClassVar, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from whatwhere.data.batches import Feed
 from whatwhere.data.dataset import Dataset
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.captions import NO_TEXT, TextSettings
-from whatwhere.models.family import Config
 from whatwhere.models.gawwn import selection
 from whatwhere.models.gawwn.generator import BoxGenerator, GawwnGenerator, KeypointGenerator
 from whatwhere.models.gawwn.recipe import GawwnRecipe, KeypointRecipe
 from whatwhere.models.gawwn.units import scaled
+from whatwhere.models.paper_config import PaperConfig
 
 
-class GawwnConfig(TextSettings, Config):
+class GawwnConfig(TextSettings, PaperConfig):
     """The networks for boxes, and what those for keypoints share with them."""
 
     SIZE: ClassVar[int] = 128
@@ -23,11 +22,6 @@ class GawwnConfig(TextSettings, Config):
     batch_size: int | None = Field(default=16, ge=2, le=4096)
     flip: bool = True
     zoom: float = Field(default=150 / 128, ge=1, le=2)
-    ema: float = Field(default=0, ge=0, lt=1)
-    paper: bool = False
-    """Take the paper's value for every setting in which it differs from the released code."""
-    width: float = Field(default=1, ge=1 / 64, le=4)
-    """A factor on the channels of the image networks."""
     masked: bool = False
     """G's local path starts from the global path's vector and is masked, in place of being warped or tiled."""
     additive: bool = False
@@ -51,17 +45,13 @@ class GawwnConfig(TextSettings, Config):
     """How many of an image's captions are averaged in a training step."""
     needs_caption: bool | None = None
     """Whether every training image had text, so that a scene must too. It follows from the data."""
-    learning_rate: float = Field(default=2e-4, gt=0, allow_inf_nan=False)
     discriminator_pace: float = Field(default=1, gt=0, allow_inf_nan=False)
     """A factor on D's learning rate."""
     epochs: PositiveInt = 600
     halve_every: int = Field(default=100, ge=0)
-    """Epochs between halvings of the learning rate, or 0 for none. A budget stretches this schedule to fit."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.size not in (None, self.SIZE):
-            raise ValueError(f"size: its networks draw {self.SIZE}x{self.SIZE} only. For other sizes, use compact.")
         if not self.reads_text and self.text_from is not None:
             raise ValueError(f"text_from: with text_encoder={NO_TEXT} there is no encoder. Leave one of them out.")
         return self
@@ -93,14 +83,10 @@ class GawwnConfig(TextSettings, Config):
         placed = self._placed(data)
         return selection.notes(data, placed, usable, self) + super().notes(placed, usable)
 
-    def _spec(self, data: Dataset) -> DataSpec:
-        return DataSpec.of(data).model_copy(update={"size": (self.SIZE, self.SIZE)})
-
     def fitted(self, data: Dataset) -> tuple[Self, DataSpec]:
         spec, described = self._spec(data), selection.described(data, self)
         chosen: dict[str, object] = {
-            "size": self.SIZE,
-            "batch_size": self.batch_size or GawwnConfig.model_fields["batch_size"].default,
+            **self._sizes(),
             "text_encoder": NO_TEXT,
             "needs_caption": len(described) == len(data) if self.needs_caption is None else self.needs_caption,
         }
@@ -108,9 +94,6 @@ class GawwnConfig(TextSettings, Config):
             text, vocabulary = self.fitted_text(described)
             chosen, spec = chosen | text, spec.model_copy(update={"vocabulary": vocabulary})
         return self.model_validate(self.model_dump() | chosen), spec
-
-    def feed(self, spec: DataSpec) -> Feed:
-        return Feed((self.SIZE, self.SIZE), self.batch_size or 2, self.flip, self.zoom, squash=True, least=2)
 
     def generator(self, spec: DataSpec) -> GawwnGenerator:
         return BoxGenerator(self, spec)

@@ -27,7 +27,7 @@ def _only(data: Dataset, wanted: Callable[[Sample, SceneObject], bool], **change
     for sample in data:
         if objects := [obj.model_copy(update=changes) for obj in sample.scene.objects if wanted(sample, obj)]:
             samples.append(replace(sample, attributes=(), scene=sample.scene.model_copy(update={"objects": objects})))
-    return Dataset(samples, data.problems, data.name)
+    return data.with_samples(samples)
 
 
 def with_boxes(data: Dataset) -> Dataset:
@@ -67,7 +67,7 @@ def described(training: Dataset, config: "GawwnConfig") -> Dataset:
 
 def for_text(data: Dataset, config: "GawwnConfig") -> Dataset:
     """Images without text stay if there are enough of them to learn from. Text vectors must be there for all."""
-    data = Dataset(map(_lent_caption, data), data.problems, data.name)
+    data = data.with_samples(map(_lent_caption, data))
     training = select(data, "train") or data
     if not (told := described(training, config)):
         return data

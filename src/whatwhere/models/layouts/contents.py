@@ -2,12 +2,18 @@
 
 import numpy as np
 
+from whatwhere.errors import WhatwhereError
 from whatwhere.models.layouts.dice import Dice, Floats, Ints
 from whatwhere.models.layouts.tables import LayoutTables
 
 _OFFERS = 24  # Sets of labels, of which the one nearest to the wanted total is taken.
 _STRANGER = 1e-3  # The chance of a label in a theme that never has it.
 _FEW = 5  # A label with fewer objects, among far commoner ones, may be a slip, and is never drawn well.
+
+
+def check_balance(balance: float) -> None:
+    if not 0 <= balance <= 1:
+        raise WhatwhereError(f"balance runs from 0 (labels as common as in the data) to 1 (about even), not {balance}.")
 
 
 class Contents:

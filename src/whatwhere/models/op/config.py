@@ -5,18 +5,19 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from whatwhere.data.batches import Feed
 from whatwhere.data.dataset import Dataset, Sample
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
 from whatwhere.models.captions import Reader, TextSettings
-from whatwhere.models.family import Commas, Config
+from whatwhere.models.family import Commas
 from whatwhere.models.header import read_model
 from whatwhere.models.op.generator import OpGenerator
 from whatwhere.models.op.objects import LabelEmbedding
 from whatwhere.models.op.recipe import OpRecipe
 from whatwhere.models.op.stages import AttentionStages, FirstStage, SecondStage, Stages
+from whatwhere.models.paper_config import PaperConfig
 from whatwhere.scene import SceneObject
+from whatwhere.text.vision import DAMSM_BACKBONE
 
 _Widths = Annotated[tuple[PositiveInt, PositiveInt, PositiveInt], Commas]
 
@@ -33,17 +34,12 @@ class Conditioning(NamedTuple):
     """AttnGAN gates the augmentation, puts its sample before the noise, and shows D the sentence itself."""
 
 
-class OpConfig(Config):
+class OpConfig(PaperConfig):
     """The 64x64 networks without text. The defaults are Multi-MNIST's."""
 
     SIZE: ClassVar[int] = 64
 
     batch_size: int | None = Field(default=128, ge=2, le=4096)
-    ema: float = Field(default=0, ge=0, lt=1)
-    paper: bool = False
-    """Take the paper's value for every setting in which it differs from the released code."""
-    width: float = Field(default=1, ge=1 / 64, le=4)
-    """A factor on `features` and `discriminator_features`."""
     features: PositiveInt = 64
     """The channels of the first stage's last map. The generator's others are multiples of it."""
     discriminator_features: PositiveInt = 64
@@ -75,10 +71,8 @@ class OpConfig(Config):
     """A second head that judges the image alone."""
     minimax: bool = False
     """The generator minimises log(1 - D), in place of -log D."""
-    learning_rate: float = Field(default=2e-4, gt=0, allow_inf_nan=False)
     epochs: PositiveInt = 20
     halve_every: int = Field(default=10, ge=0)
-    """Epochs between halvings of the learning rate, or 0 for none. A budget stretches this schedule to fit."""
 
     most_boxes: int = Field(default=0, ge=0)
     """Keep only this many of an image's boxes, the largest. 0 keeps all."""
@@ -87,8 +81,6 @@ class OpConfig(Config):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.size not in (None, self.SIZE):
-            raise ValueError(f"size: its networks draw {self.SIZE}x{self.SIZE} only. For other sizes, use compact.")
         if self.wrong_pairs == "random" and isinstance(self, TextSettings):
             raise ValueError("wrong_pairs: random labels are for presets without captions. Use neighbour or none.")
         return self
@@ -122,15 +114,10 @@ class OpConfig(Config):
             return replace(sample, scene=sample.scene.model_copy(update={"objects": self.kept(sample)}))
 
         whole = self.needs_boxes and not self.most_boxes and not self.least_area
-        return data if whole else Dataset(map(reduced, data), data.problems, data.name)
+        return data if whole else data.with_samples(map(reduced, data))
 
     def fitted(self, data: Dataset) -> tuple[Self, DataSpec]:
-        spec = DataSpec.of(data).model_copy(update={"size": (self.SIZE, self.SIZE)})
-        batch_size = self.batch_size or type(self).model_fields["batch_size"].default
-        return self.model_copy(update={"size": self.SIZE, "batch_size": batch_size}), spec
-
-    def feed(self, spec: DataSpec) -> Feed:
-        return Feed((self.SIZE, self.SIZE), self.batch_size or 2, self.flip, self.zoom, squash=True, least=2)
+        return self.model_copy(update=self._sizes()), self._spec(data)
 
     def stages(self, one_hot: int, channels: int) -> Stages:
         return FirstStage(self, one_hot, channels)
@@ -267,6 +254,9 @@ class AttnGanConfig(StackGanConfig):
                 f"{self.text_from} has no DAMSM image encoder, which the loss needs. Import it with --image-encoder."
             )
         return config, spec
+
+    def critics(self) -> list[str]:
+        return [self.vision or DAMSM_BACKBONE] if self.damsm_weight else []
 
     def stages(self, one_hot: int, channels: int) -> Stages:
         return AttentionStages(self, one_hot, channels)

@@ -61,7 +61,8 @@ def examples_of(
             x, y = whole[in_view[own].argmin()].reshape(2, 2).T @ (1, 0.5)
         width, height = feed.scaled(sample.size)
         x, y = aimed((x, y), whole, (width, height), feed.size) if feed.padded else (x, y)
-        view = cut_view(np.empty((height, width, 0), np.uint8), whole, feed.size, (x, y), feed.flip and coin < 0.5)
+        mirror = feed.flip and spec.flippable and coin < 0.5
+        view = cut_view(np.empty((height, width, 0), np.uint8), whole, feed.size, (x, y), mirror)
         labels.append(own[view.kept])
         in_view[labels[-1]] += 1
         boxes.append(view.boxes)
