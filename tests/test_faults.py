@@ -19,6 +19,7 @@ import whatwhere
 from tests.test_training import assert_same_weights, contents, train
 from whatwhere import WhatwhereError, files
 from whatwhere.evaluation.store import kept
+from whatwhere.nn.devices import exact_fp32
 
 COMMAND = [sys.executable, "-m", "whatwhere"]
 
@@ -211,3 +212,22 @@ def test_a_file_that_another_program_has_open_is_replaced_once_it_is_free(tmp_pa
     with files.atomic_file(tmp_path / "file") as file:
         file.write(b"new")
     assert contents(tmp_path) == {tmp_path / "file": b"new"}
+
+
+def test_a_file_browsers_leavings_do_not_fill_a_folder(tmp_path):
+    (tmp_path / ".DS_Store").touch()
+    whatwhere.write_coco([(Image.new("RGBA", (8, 8)), whatwhere.Scene())], tmp_path, ["a"], image_format="jpg")
+    assert whatwhere.read_dataset(tmp_path)[0].image.getpixel((0, 0)) == (255, 255, 255)
+
+
+def test_a_diverging_run_with_local_codes_gives_the_usual_error(make_toys, tmp_path):
+    settings = {"local": True, "learning_rate": 1e12, "width": 0.25}
+    with pytest.raises(whatwhere.WhatwhereError, match="no longer finite"):
+        whatwhere.train(make_toys(), tmp_path, steps=20, batch_size=2, settings=settings, quiet=True)
+
+
+def test_exact_fp32_restores_the_callers_precision(monkeypatch):
+    monkeypatch.setattr(matmul := torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    with exact_fp32(torch.device("cuda")):
+        assert matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "ieee"
+    assert matmul.fp32_precision == "tf32"

@@ -111,12 +111,17 @@ def _staging(partial: Path) -> Iterator[None]:
         yield
 
 
+def names_in(folder: Path) -> set[str]:
+    """Without what a file browser leaves there."""
+    return {entry.name for entry in folder.iterdir()} - {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Give a folder to fill, whose contents appear in `path` once all are written. `path` must be new or empty."""
     existed = (path := path.expanduser()).exists()
     with writing(path):
-        if existed and (not path.is_dir() or not all(_OURS.fullmatch(entry.name) for entry in path.iterdir())):
+        if existed and not (path.is_dir() and all(_OURS.fullmatch(name) for name in names_in(path))):
             raise WhatwhereError(f"{path} already exists and is not an empty folder. Choose a new folder.")
         for leftover in {entry.with_suffix(PARTIAL) for entry in path.glob(".*") if _OURS.fullmatch(entry.name)}:
             with _staging(leftover):

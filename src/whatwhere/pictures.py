@@ -1,6 +1,8 @@
 """Drawn pictures as people get them: PNG files that carry their scene, and sheets with the layout marked."""
 
 import colorsys
+import contextlib
+import functools
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +15,7 @@ from whatwhere.files import atomic_file, png_text
 from whatwhere.scene import Scene
 
 _GAP = 4
+_WIDE_FONTS = "NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "msyh.ttc", "DejaVuSans.ttf", "arial.ttf"
 _DOT = 2.5  # The radius of a keypoint's mark, in pixels.
 PAPER = (240, 240, 240)
 
@@ -39,10 +42,23 @@ def _colour(name: str) -> tuple[int, ...]:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.7, 1))
 
 
+@functools.cache
+def _font(size: int, ascii_only: bool) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    for name in () if ascii_only else _WIDE_FONTS:
+        with contextlib.suppress(OSError):
+            return ImageFont.truetype(name, size)
+    return ImageFont.load_default(size)
+
+
+def font_for(text: str, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Pillow's own, which has little more than ASCII, or else the system's with the most scripts."""
+    return _font(size, text.isascii())
+
+
 def with_boxes(image: Image.Image, scene: Scene, zoom: int = 1) -> Image.Image:
     """A copy with each object's box, its label where that has room, and its visible keypoints. Colours follow names."""
     marked = enlarge(image, zoom)
-    pen, font = ImageDraw.Draw(marked), ImageFont.load_default(11)
+    pen = ImageDraw.Draw(marked)
     for obj in scene.objects:
         if obj.box is None:
             continue
@@ -50,7 +66,7 @@ def with_boxes(image: Image.Image, scene: Scene, zoom: int = 1) -> Image.Image:
         colour = _colour(label)
         x, y, width, height = (value * marked.size[i % 2] for i, value in enumerate(obj.box))
         pen.rectangle((x - 1, y - 1, x + width, y + height), outline=colour)
-        text = " ".join(label.split())
+        font = font_for(text := " ".join(label.split()), 11)
         if text and (len(scene.objects) <= 6 or font.getlength(text) <= width):
             corner = x, max(y - 13, 0)
             pen.rectangle((x - 1, corner[1], x + font.getlength(text) + 1, corner[1] + 12), fill=colour)

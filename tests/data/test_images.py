@@ -162,3 +162,22 @@ def test_a_gigapixel_is_refused_with_the_limit(files, monkeypatch, many):
     files.annotate("coco", {"a.png": []})
     with pytest.raises(WhatwhereError, match=r"a\.png is too large: the limit is 178,956,970 pixels"):
         files.read()
+
+
+@pytest.mark.parametrize(("white", "brightest"), [(1, 1.01), (255, 260), (65535, 65535)])
+def test_floats_are_scaled_by_their_range(files, white, brightest):
+    Image.fromarray(np.float32([[0, 0.2 * white, brightest]])).save(files.path("a.tif"))
+    assert np.asarray(load_image(files.path("a.tif"), True)).tolist() == [[0, 51, 255]]
+
+
+def test_a_deep_tiff_may_count_from_white(files):
+    Image.fromarray(np.uint16([[0, 65535]])).save(files.path("a.tif"), tiffinfo={262: 0})
+    assert np.asarray(load_image(files.path("a.tif"), True)).tolist() == [[255, 0]]
+
+
+def test_a_reduced_jpeg_keeps_its_edges_in_place(files):
+    image = Image.new("L", (1001, 64))
+    image.paste(255, (900, 0, 1001, 64))
+    image.save(files.path("a.jpg"), quality=95)
+    reduced = np.asarray(load_image(files.path("a.jpg"), True, (100, 4)))
+    assert (reduced.shape[1], reduced.mean() / 255) == (126, pytest.approx(101 / 1001, abs=0.002))

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+from PIL import Image, ImageDraw, PngImagePlugin
 
 from whatwhere.data.dataset import Dataset, Sample, printable
 from whatwhere.data.folder import SHEET_PREFIX
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import atomic_file
-from whatwhere.pictures import sheet, with_boxes
+from whatwhere.pictures import font_for, sheet, with_boxes
 
 MOST_IMAGES = 20
 
@@ -52,12 +52,12 @@ def _tile(sample: Sample, fault: str, height: int) -> Image.Image:
     image = sample.resized(size)
     tile = Image.new("RGB", (_SIDE, height + 2 * _LINE + 4), "white")
     tile.paste(with_boxes(image, sample.scene), ((_SIDE - size[0]) // 2, (height - size[1]) // 2))
-    pen, font = ImageDraw.Draw(tile), ImageFont.load_default(12)
+    pen = ImageDraw.Draw(tile)
     name = sample.path.name if len(sample.path.name) <= 44 else f"{sample.path.name[:28]}...{sample.path.name[-13:]}"
     labels = ", ".join(dict.fromkeys(obj.label or "" for obj in sample.scene.objects))
     below = fault or labels or "".join(sample.scene.captions[:1]) or "background"
     for row, (text, colour) in enumerate([(f"{name} ({sample.split})", "black"), (below, "#c00" if fault else "#555")]):
-        text = printable(text[:200])
+        font = font_for(text := printable(text[:200]), 12)
         while font.getlength(text) > _SIDE - 8:
             text = f"{text[:-4]}..."
         pen.text((4, height + 2 + row * _LINE), text, fill=colour, font=font)

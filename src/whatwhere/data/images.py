@@ -78,18 +78,26 @@ def load_image(
     try:
         with _opened(image_bytes(source) if isinstance(source, Path) else source) as image:
             grey = _is_grey(image) if grey is None else grey
+            reduced = None
             if at_least and not crop and isinstance(image, JpegImageFile):
-                image.draft(None, at_least[::-1] if _orientation(image) >= 5 else at_least)
+                reduced = image.draft(None, at_least[::-1] if _orientation(image) >= 5 else at_least)
             image.load()
-            turn = _TO_UPRIGHT.get(_orientation(image))  # Pillow turns a TIFF itself on loading, and drops its tag.
-            plain = _on_white(_eight_bit(image)).convert("L" if grey else "RGB")
+            plain = on_white(_eight_bit(image)).convert("L" if grey else "RGB")
+            if reduced and reduced[1][2:] != plain.size:  # Its last row and column reach past the photo.
+                plain = plain.resize(plain.size, Image.Resampling.LANCZOS, reduced[1])
+            plain = upright(plain, image)
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         name = source if isinstance(source, Path) else "The file"
         _refuse_too_large(name, error)
         raise WhatwhereError(f"{name} cannot be read as an image: {_cause(error)}. Replace or remove it.") from error
-    plain.info = {}  # A leftover orientation or colour profile would be applied again to a saved copy.
-    upright = plain if turn is None else plain.transpose(turn)
-    return upright.crop(crop) if crop else upright
+    return plain.crop(crop) if crop else plain
+
+
+def upright(pixels: Image.Image, source: Image.Image) -> Image.Image:
+    """`pixels`, turned as the EXIF data of `source` asks. Pillow turns a TIFF itself on loading, and drops its tag."""
+    turn = _TO_UPRIGHT.get(_orientation(source))
+    pixels.info = {}  # A leftover orientation or colour profile would be applied again to a saved copy.
+    return pixels if turn is None else pixels.transpose(turn)
 
 
 def stored_as(encoded: bytes) -> tuple[str, bool]:
@@ -163,12 +171,15 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     """Scale deep grey images, which `convert` would clip to white."""
     if not image.mode.startswith(("I", "F")):
         return image
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-    return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    values, tags = np.nan_to_num(np.asarray(image, dtype=np.float32)), getattr(image, "tag_v2", {})
+    white = 2 ** min(tags.get(ExifTags.Base.BitsPerSample, [16])[0], 16) - 1
+    if image.mode == "F":  # A filter or a calibration may leave some values above white.
+        white = 1 if values.max() < 2 else 255 if values.max() < 512 else white
+    levels = (values * (255 / white)).round().clip(0, 255).astype(np.uint8)
+    return Image.fromarray(255 - levels if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 else levels)
 
 
-def _on_white(image: Image.Image) -> Image.Image:
+def on_white(image: Image.Image) -> Image.Image:
     if not image.has_transparency_data:
-        return image
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return image.convert("RGB") if image.mode == "LAB" else image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")

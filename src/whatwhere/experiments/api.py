@@ -13,6 +13,7 @@ from whatwhere.experiments.coco import Coco
 from whatwhere.experiments.lab import Lab, write_json
 from whatwhere.experiments.results import Experiment, publish
 from whatwhere.experiments.scales import SCALES
+from whatwhere.files import names_in
 from whatwhere.scene import suggest
 from whatwhere.training.hardware import Hardware
 
@@ -38,7 +39,7 @@ def _study_of(name: str) -> str:
 def _check_folder(folder: Path, size: str) -> None:
     """Pages are replaced in it, so it must be new or ours. A longer run would go on from a shorter one's last phase."""
     if not (record := folder / _RECORD).is_file():
-        if folder.exists() and (not folder.is_dir() or any(not e.name.startswith(".") for e in folder.iterdir())):
+        if folder.exists() and (not folder.is_dir() or any(name[0] != "." for name in names_in(folder))):
             raise WhatwhereError(f"{folder} already exists, and holds no experiments. Choose a new folder.")
     elif json.dumps(size).encode() not in record.read_bytes():
         raise WhatwhereError(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from whatwhere.pictures import PAPER, sheet, with_boxes
+from whatwhere.pictures import PAPER, font_for, sheet, with_boxes
 from whatwhere.scene import Scene
 
 TILE = 128
@@ -26,7 +26,7 @@ def words(text: str, height: int = TILE) -> Image.Image:
     """A tile of text, cut to fit."""
     card = Image.new("RGB", (TILE, height), PAPER)
     lines = textwrap.fill(text, 20, max_lines=max(height // 15, 1), placeholder="...")
-    ImageDraw.Draw(card).multiline_text((3, height / 2), lines, _INK, ImageFont.load_default(12), "lm", spacing=2)
+    ImageDraw.Draw(card).multiline_text((3, height / 2), lines, _INK, font_for(lines, 12), "lm", spacing=2)
     return card
 
 

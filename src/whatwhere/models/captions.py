@@ -214,7 +214,8 @@ class Reader(nn.Module):
         assert self.encoder is not None
         vectors = self.anchor.new_zeros(len(captions), self.size)
         if rows := [row for row, some in enumerate(captions) if some]:
-            vectors[rows] = self.encoder.eval().averaged([captions[row] for row in rows]).sentence
+            places = torch.tensor(rows).to(vectors.device, non_blocking=True)
+            vectors[places] = self.encoder.eval().averaged([captions[row] for row in rows]).sentence
         return vectors
 
     def _encode(self, captions: list[str], rng: torch.Generator, training: bool) -> Text:

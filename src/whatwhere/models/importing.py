@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from whatwhere.data.formats.hinz import read_vocabulary
@@ -113,7 +113,7 @@ def import_checkpoint(
             # Their Inception went on updating its batch statistics, so ImageNet's weights cannot stand in for it.
             with new_folder(backbone) as folder:
                 (folder / "config.json").write_text(json.dumps({"architecture": "inception_v3", "num_classes": 0}))
-                save_file({key: weight.contiguous() for key, weight in seen.items()}, folder / "model.safetensors")
+                (folder / "model.safetensors").write_bytes(save({key: w.contiguous() for key, w in seen.items()}))
 
     provenance = Provenance(
         data=f"imported from {checkpoint.name}", images=0, objects=0, credit=_CREDIT, image_hashes=[]

@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 
-from whatwhere.data.images import load_image
+from whatwhere.data.images import load_image, upright
 from whatwhere.errors import WhatwhereError
 
 _LINES = 256  # About so many rows and columns are measured, whatever the size.
@@ -34,7 +34,7 @@ class Photo:
             clear = source.has_transparency_data and source.convert("RGBA").getchannel("A").getextrema() != (255, 255)
             if clear or source.mode.startswith(("I", "F")):
                 raise WhatwhereError("The photo is transparent or has more than 8 bits. Convert it, or give its path.")
-            return cls(ImageOps.exif_transpose(source).convert("L" if Image.getmodebase(source.mode) == "L" else "RGB"))
+            return cls(upright(source.convert("L" if Image.getmodebase(source.mode) == "L" else "RGB"), source))
         if not (path := Path(source)).is_file():
             raise WhatwhereError(f"There is no photo at {path}. Give an image file.")
         return cls(load_image(path, grey=None))

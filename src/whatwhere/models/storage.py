@@ -50,7 +50,8 @@ def write_tensors(path: Path, kind: str, header: BaseModel, tensors: Mapping[str
 def read_tensors(path: Path, kind: str, header: type[Header], remedy: str) -> tuple[Header, dict[str, Tensor]]:
     """Read a file of this `kind`. If it is damaged, the error ends with `remedy`."""
     try:
-        with safe_open(path, "pt") as file:
+        # safetensors would call a file missing that it may not read.
+        with path.open("rb"), safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
             if metadata.get("whatwhere") != kind:
                 raise WhatwhereError(f"{path} is not a whatwhere {kind} file. {remedy}")
@@ -59,7 +60,7 @@ def read_tensors(path: Path, kind: str, header: type[Header], remedy: str) -> tu
         if metadata.get("sha256") != _checksum(tensors, metadata.get("header", "")):
             raise WhatwhereError(f"{path} is damaged: its contents do not match its checksum. {remedy}")
         return header.model_validate_json(metadata["header"]), tensors
-    except (SafetensorError, ValidationError) as error:
+    except (SafetensorError, ValidationError, RuntimeError) as error:  # The last, if it is replaced just then.
         cause = str(error).splitlines()[0]
         raise WhatwhereError(f"{path} is damaged, or is not a {kind} file ({cause}). {remedy}") from None
 

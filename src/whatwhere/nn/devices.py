@@ -1,7 +1,8 @@
 """Choosing a device."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,6 +28,9 @@ def on_cpu(tensor: Tensor) -> bool:
 @contextmanager
 def exact_fp32(device: torch.device) -> Iterator[None]:
     """Without autocast, and without the shortened fp32 that cuDNN uses by default."""
-    cudnn = torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if device.type == "cuda" else nullcontext()
-    with torch.autocast(device.type, enabled=False), cudnn:
+    backends: Any = torch.backends
+    with torch.autocast(device.type, enabled=False), ExitStack() as restore:
+        for kind in (backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul) if device.type == "cuda" else ():
+            restore.callback(setattr, kind, "fp32_precision", kind.fp32_precision)
+            kind.fp32_precision = "ieee"
         yield

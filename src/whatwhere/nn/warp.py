@@ -122,7 +122,10 @@ def quick_crop(images: Tensor, boxes: Tensor, index: Tensor, side: int) -> Tenso
     xs, ys = torch.broadcast_tensors((2 * xs[:, None] + 1) / width - 1, (2 * ys[:, :, None] + 1) / tall.shape[2] - 1)
     crops = F.grid_sample(tall, torch.stack([xs, ys], dim=3).view(1, -1, side, 2), align_corners=False)
     crops = crops.view(channels, -1, side, side).transpose(0, 1).contiguous()
-    if (large := (across * width).maximum(down * height) > _ALIASED_FROM * side).any():
+    large = (across * width).maximum(down * height) > _ALIASED_FROM * side
+    if not on_cpu(images):  # Asking which are large would make a GPU stop.
+        return crop(images, boxes, index, (side, side), antialias=True).where(large[:, None, None, None], crops)
+    if large.any():
         crops[large] = crop(images, boxes[large], index[large], (side, side), antialias=True)
     return crops
 

@@ -19,6 +19,7 @@ from whatwhere.text.hub import WEIGHTS, find, loading, need, quiet, read_json
 
 _KIND = "sentence encoder"
 _TOKENS = 512
+_FILES = WEIGHTS, "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"
 
 _POOLS: dict[str, tuple[str, Callable[[Tensor, Tensor], Tensor]]] = {
     "cls": ("cls_token", lambda states, mask: states[:, 0]),
@@ -104,6 +105,9 @@ def _load(name: str, device: torch.device) -> _Loaded:
     with loading(_KIND, name), quiet(transformers.logging):
         if not any(find(name, _inside(plan.folder, file)) for file in (WEIGHTS, f"{WEIGHTS}.index.json")):
             raise FileNotFoundError(f"found no {WEIGHTS}")
+        # Where these are all that it needs, transformers must not ask the hub again.
+        weights, tokens, *_ = (find(name, _inside(plan.folder, file)) for file in _FILES)
+        options["local_files_only"] = bool(weights and tokens)
         config = transformers.AutoConfig.from_pretrained(name, **options)
         encoder_only = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
         network, report = (

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from whatwhere.scene import suggest
 Precision = Literal["auto", "fp32", "bf16"]
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_NO_MEMORY = re.compile("allocate memory|not enough memory|out of memory")
+"""On Linux, on Windows and on MPS. Only for CUDA has PyTorch a type of its own."""
 
 
 def _has_bf16(device: torch.device) -> bool:
@@ -57,8 +60,7 @@ def enough_memory() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        # PyTorch has a type for this on GPUs only.
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(error):
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not _NO_MEMORY.search(str(error)):
             raise
         raise WhatwhereError(
             "Training ran out of memory. Use a smaller batch size, or a smaller setting of width, in a new folder."

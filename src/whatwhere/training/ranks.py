@@ -73,6 +73,8 @@ def joined(device: torch.device) -> Iterator[Ranks]:
         local = int(os.environ.get("LOCAL_RANK", 0))
         if device.type == "mps" or (device.type == "cuda" and local >= torch.cuda.device_count()):
             raise WhatwhereError("Each process needs a CUDA GPU of its own. Start fewer, or use device cpu.")
+        if device.type == "cuda" and not dist.is_nccl_available():
+            raise WhatwhereError("Several GPUs need NCCL, which this PyTorch lacks. Use one process, or Linux.")
         if device.type == "cuda":
             torch.cuda.set_device(local)
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)

@@ -15,7 +15,7 @@ from PIL import Image
 
 from whatwhere.data.dataset import Sample, Split
 from whatwhere.data.folder import fold
-from whatwhere.data.images import image_bytes, stored_as
+from whatwhere.data.images import image_bytes, on_white, stored_as
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import REAL, new_folder, png_text
 from whatwhere.scene import Box, Point, Scene, suggest
@@ -114,7 +114,10 @@ def _row(stem: str, suffix: str, size: tuple[int, int], grey: bool, scene: Scene
 def _encode(image: Image.Image, path: Path) -> None:
     # After PNG's filters, a picture has few repeats but runs, and looking only for those is several times faster.
     png: dict[str, Any] = {"pnginfo": png_text(image), "compress_type": zlib.Z_RLE}
-    image.save(path, **(png if path.suffix == ".png" else {"quality": 95, "subsampling": 0}))
+    if path.suffix == ".png":
+        image.save(path, **png)
+    else:
+        (image if image.mode == "L" else on_white(image).convert("RGB")).save(path, quality=95, subsampling=0)
 
 
 def _inspect(sample: Sample) -> tuple[str, bytes | None]:

@@ -19,6 +19,7 @@ from whatwhere.evaluation.section import figure
 from whatwhere.evaluation.store import weight_sum
 from whatwhere.extras import require
 from whatwhere.models.storage import read_weights
+from whatwhere.nn.devices import exact_fp32
 from whatwhere.pixels import signed, stacked
 from whatwhere.text.hub import loading
 from whatwhere.text.vision import DAMSM_BACKBONE, Vision, pretrained
@@ -95,7 +96,8 @@ class _Standard(Network):
             ) from error
 
     def _see(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        return self._network(pixels.to(self._device))
+        with exact_fp32(self._device):
+            return self._network(pixels.to(self._device))
 
 
 class _Timm(Network):

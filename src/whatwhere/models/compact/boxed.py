@@ -176,7 +176,8 @@ class BoxTeacher(nn.Module):
             images = generator.lay(backdrop.images, whole := sprites.premultiplied(), layout)
             losses, calm, unruly = self._rebuilding(generator, tone, images, backdrop, rebuilt, whole)
         if local is not None:
-            picks = calm.multinomial(_FLOWING, replacement=True, generator=rng)
+            # A run that has diverged must get as far as the check of its losses.
+            picks = calm.nan_to_num(1, 1, 1).clamp(min=1e-12).multinomial(_FLOWING, replacement=True, generator=rng)
             errors = generator.object.flow.errors(local.detach()[picks], described.detach()[picks], rng)
             losses |= {"local_codes": overflow(local), "local_flow": errors.mean()}
 

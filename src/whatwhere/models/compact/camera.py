@@ -57,7 +57,7 @@ def slipped(images: Tensor, slips: Tensor, border: int = BORDER, mode: str = "bi
     with torch.autocast(images.device.type, enabled=False):
         # On a CPU, the gradient of `grid_sample` ends the process if a place is NaN, as it is when a run diverges.
         grid = places + (slips.nan_to_num(0, 0, 0) @ motions.view(-1, SLIP).T).view(-1, *places.shape)
-        grid = grid * grid.new_tensor([width / images.shape[3], height / images.shape[2]])
+        grid = torch.stack([grid[..., 0] * (width / images.shape[3]), grid[..., 1] * (height / images.shape[2])], 3)
         return F.grid_sample(images, grid, mode, "border", align_corners=False)
 
 

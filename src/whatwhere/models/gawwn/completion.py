@@ -92,7 +92,7 @@ class CompletionGame(nn.Module):
         """The paper's switches: every part that is not kept becomes open."""
         draws = torch.rand(len(points), 1 + points.shape[1], 1, generator=rng, device=points.device)
         chance = self.config.completion_keep or draws[:, :1] ** 3
-        return points.where(draws[:, 1:] < chance, points.new_tensor([0, 0, OPEN]))
+        return points.where(draws[:, 1:] < chance, F.pad(points.new_zeros(2), (0, 1), value=OPEN))
 
 
 def _rounded(rows: Tensor) -> Tensor:
