@@ -3,7 +3,7 @@
 import torch
 
 from benchmarks.literal import Inputs, gawwn
-from whatwhere.data.batches import Batch, Layout
+from whatwhere.data.feeding.batches import Batch, Layout
 from whatwhere.models.op.generator import OpGenerator
 
 

@@ -12,8 +12,8 @@ from PIL import Image
 import whatwhere
 from benchmarks.poses import Poses, as_poses
 from whatwhere import Model, Scene, SceneObject
-from whatwhere.data.augment import View, cover, cut_view
 from whatwhere.data.dataset import Sample
+from whatwhere.data.feeding.augment import View, cover, cut_view
 from whatwhere.data.holdout import resplit
 from whatwhere.data.keypoints import point_array
 

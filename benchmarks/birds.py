@@ -26,7 +26,7 @@ from benchmarks.poses import Figures, Poses, known_mean
 from whatwhere import Model, Scene
 from whatwhere.data.keypoints import mirror_order, point_array
 from whatwhere.errors import UnreadText
-from whatwhere.training.hardware import keep_freed_memory
+from whatwhere.hardware import keep_freed_memory
 
 MEASURES = ("completion", "keypoints", "colour", "sheet", "speed")
 SAMPLES = 10

@@ -11,10 +11,10 @@ from whatwhere import read_dataset
 from whatwhere.data.holdout import select, with_splits
 from whatwhere.data.relabelling import merge_labels
 from whatwhere.evaluation.api import trained_detector
+from whatwhere.evaluation.average_precision import Matches, mean_ap
 from whatwhere.evaluation.detector.setup import STEPS, Setup
-from whatwhere.evaluation.precision import Matches, mean_ap
+from whatwhere.hardware import Hardware, keep_freed_memory
 from whatwhere.progress import Reporter
-from whatwhere.training.hardware import Hardware, keep_freed_memory
 
 
 def main():

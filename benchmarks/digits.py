@@ -12,7 +12,7 @@ from PIL import Image
 
 import whatwhere
 from whatwhere import Model, Scene
-from whatwhere.data.multi_mnist import BOTTOM, multi_mnist, read_mnist
+from whatwhere.data.synthetic.multi_mnist import BOTTOM, multi_mnist, read_mnist
 from whatwhere.evaluation.papers.inception import frechet_distance
 from whatwhere.experiments.digit_layouts import Mnist, digit_judge, layouts
 from whatwhere.experiments.judge import Judge, drawn

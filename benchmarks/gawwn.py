@@ -18,14 +18,14 @@ from torch.nn import functional as F
 
 import whatwhere
 from whatwhere import Model, Scene, SceneObject
-from whatwhere.data.batches import Layout
 from whatwhere.data.dataset import Sample
+from whatwhere.data.feeding.batches import Layout
 from whatwhere.data.keypoints import point_array
 from whatwhere.errors import UnreadText
 from whatwhere.models.gawwn.generator import GawwnGenerator
 from whatwhere.models.gawwn.places import GRID, Boxes
 from whatwhere.pictures import sheet, with_boxes
-from whatwhere.text.vision import Vision
+from whatwhere.pretrained.vision import Vision
 from whatwhere.training.run import Run
 
 _TRAINING_IMAGES, _HELD_OUT_IMAGES, _CHOICES, _COLUMNS = 400, 200, 10, 10

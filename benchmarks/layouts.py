@@ -13,8 +13,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.stats import wasserstein_distance
 
 import whatwhere
-from whatwhere.data.batches import Feed
 from whatwhere.data.dataset import Dataset
+from whatwhere.data.feeding.batches import Feed
 from whatwhere.data.holdout import select, with_splits
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.layouts.boxes import closeness, describe, sides, touching

@@ -11,8 +11,8 @@ from whatwhere.evaluation.features import FEATURES, Features
 from whatwhere.evaluation.looks import looks
 from whatwhere.evaluation.section import some
 from whatwhere.evaluation.twins import Easel
+from whatwhere.hardware import Hardware, keep_freed_memory
 from whatwhere.models.pairing import as_trained
-from whatwhere.training.hardware import Hardware, keep_freed_memory
 
 TRAINING, HELD_OUT = 500, 300
 

@@ -16,8 +16,8 @@ from torch.nn import functional as F
 from benchmarks.bird_data import Bird, boxes_of, poses_of
 from benchmarks.poses import Poses, into_boxes, out_of_boxes
 from whatwhere.data.keypoints import mirror_order
-from whatwhere.text.hub import WEIGHTS, need
-from whatwhere.training.hardware import Hardware
+from whatwhere.hardware import Hardware
+from whatwhere.pretrained.hub import WEIGHTS, need
 
 _TRUNK = "timm/resnet18.a1_in1k"
 _SIDE, _CELLS, _WIDTH = 112, 28, 64

@@ -14,10 +14,10 @@ import whatwhere
 from benchmarks.digits import DIGITS
 from benchmarks.steps import warm
 from whatwhere import Model
-from whatwhere.data.multi_mnist import read_mnist
+from whatwhere.data.synthetic.multi_mnist import read_mnist
 from whatwhere.experiments.digit_layouts import digit_judge, layouts
 from whatwhere.experiments.judge import drawn
-from whatwhere.training.hardware import Hardware, keep_freed_memory
+from whatwhere.hardware import Hardware, keep_freed_memory
 
 GOAL = 0.98
 COMPACT_MINUTES = (0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3, 5, 10)

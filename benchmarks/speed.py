@@ -13,7 +13,7 @@ import whatwhere
 from benchmarks.clock import seconds
 from benchmarks.literal import System, example_inputs
 from whatwhere import Model, Scene, SceneObject
-from whatwhere.training.hardware import keep_freed_memory
+from whatwhere.hardware import keep_freed_memory
 
 
 def scenes(model: Model, count: int, objects: int, box: tuple[float, float]) -> list[Scene]:

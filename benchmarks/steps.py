@@ -25,12 +25,12 @@ from safetensors.torch import save_file
 from benchmarks.batches import as_batch, as_gawwn_batch
 from benchmarks.literal import PRESETS, ImageEncoder, System, example_inputs, gawwn
 from whatwhere import Model, Scene
-from whatwhere.data.batches import Batch
+from whatwhere.data.feeding.batches import Batch
+from whatwhere.hardware import Hardware, keep_freed_memory
 from whatwhere.models.family import Progress
 from whatwhere.models.header import Header
 from whatwhere.models.presets import configure, find_preset
 from whatwhere.nn.blocks import initialise
-from whatwhere.training.hardware import Hardware, keep_freed_memory
 from whatwhere.training.ranks import Ranks
 from whatwhere.training.state import State
 

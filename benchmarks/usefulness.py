@@ -15,13 +15,13 @@ import numpy as np
 
 import whatwhere
 from whatwhere.data.holdout import select, with_splits
+from whatwhere.evaluation.average_precision import mean_ap
 from whatwhere.evaluation.detector.setup import STEPS, Setup
-from whatwhere.evaluation.precision import mean_ap
-from whatwhere.evaluation.usefulness import ARMS, Recipe, Trial
+from whatwhere.evaluation.usefulness import ARMS, Trial, TrialOptions
 from whatwhere.evaluation.verdict import interval, resampled
+from whatwhere.hardware import Hardware, keep_freed_memory
 from whatwhere.progress import Reporter
 from whatwhere.synthesis.plan import DEFAULT_BALANCE
-from whatwhere.training.hardware import Hardware, keep_freed_memory
 
 
 def trial_for(args, data, draw):
@@ -33,7 +33,7 @@ def trial_for(args, data, draw):
     photos = whatwhere.Dataset([*training, *select(data, "val", "test")], name=data.name)
     model = whatwhere.train(photos, run, minutes=args.minutes, steps=args.generator_steps, seed=draw, quiet=True)
     print(f"{run}: {model.header.provenance.steps:,} steps on {model.header.provenance.device}", flush=True)
-    recipe = Recipe(1, args.share, DEFAULT_BALANCE, args.whole, 0)
+    recipe = TrialOptions(1, args.share, DEFAULT_BALANCE, args.whole, 0)
     return Trial(model, training, held_out, Setup.of(training, parts=False), Hardware.choose(), recipe, Reporter(True))
 
 

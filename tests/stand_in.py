@@ -8,8 +8,8 @@ import torch
 from PIL import Image, ImageDraw
 
 from whatwhere import Model, Scene
-from whatwhere.data.batches import Feed
 from whatwhere.data.dataset import Dataset, Sample
+from whatwhere.data.feeding.batches import Feed
 from whatwhere.data.keypoints import OPEN, VISIBLE
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.family import Generator, Pose

@@ -8,7 +8,8 @@ import whatwhere
 LAYERS = [
     ["scene", "errors"],
     ["files", "extras", "progress", "tables", "pixels"],
-    ["pictures", "clips", "scene_files", "data", "nn", "text"],
+    ["pictures", "clips", "scene_files", "data", "nn", "pretrained"],
+    ["text", "hardware"],
     ["models", "motion"],
     ["training", "drawing", "animation", "showcase", "checking", "synthesis", "exporting"],
     ["evaluation", "studio"],

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import whatwhere
 from whatwhere import Dataset, Scene
-from whatwhere.data import cache
-from whatwhere.data.augment import cut_view
-from whatwhere.data.batches import Batches, Feed
+from whatwhere.data.feeding import cache
+from whatwhere.data.feeding.augment import cut_view
+from whatwhere.data.feeding.batches import Batches, Feed
 from whatwhere.data.holdout import with_splits
 from whatwhere.data.keypoints import HIDDEN, VISIBLE, mirror_order
 from whatwhere.data.spec import DataSpec

@@ -23,7 +23,7 @@ THREE = {"label": "3", "box": [0.1, 0.15, 0.25, 0.31]}
 def run(tmp_path, monkeypatch, capsys):
     """Run a command line in an empty folder. Gives the exit status (0, or the error message) and the output."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("whatwhere.training.hardware.keep_freed_memory", lambda: None)
+    monkeypatch.setattr("whatwhere.hardware.keep_freed_memory", lambda: None)
 
     def command(line):
         monkeypatch.setattr(sys, "argv", ["whatwhere", *shlex.split(line)])

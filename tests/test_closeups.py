@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 
 import whatwhere
 from whatwhere import Scene
-from whatwhere.data.batches import Batches, Feed, Layout
+from whatwhere.data.feeding.batches import Batches, Feed, Layout
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.boxed import Shown
 from whatwhere.models.compact.closeups import visible

@@ -13,8 +13,8 @@ from torch.nn import functional as F
 
 import whatwhere
 from whatwhere import Scene
-from whatwhere.data.augment import aimed, cut_view
-from whatwhere.data.batches import Batches, Feed
+from whatwhere.data.feeding.augment import aimed, cut_view
+from whatwhere.data.feeding.batches import Batches, Feed
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.camera import BORDER, SLIP, measure_slips, slipped
 from whatwhere.models.compact.clutter import Grain

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 import whatwhere
 from benchmarks.batches import as_gawwn_batch
 from benchmarks.literal import gawwn as literal
-from whatwhere.data.batches import Layout
+from whatwhere.data.feeding.batches import Layout
 from whatwhere.data.keypoints import HIDDEN, OPEN, VISIBLE
 from whatwhere.models.family import trainable
 from whatwhere.models.gawwn.places import Boxes, Keypoints

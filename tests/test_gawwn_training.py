@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import whatwhere
 from whatwhere import Scene, UnreadText, WhatwhereError
-from whatwhere.data.batches import Batches, Feed
+from whatwhere.data.feeding.batches import Batches, Feed
 from whatwhere.data.keypoints import VISIBLE
 from whatwhere.models.captions import Reader
 from whatwhere.models.gawwn.framing import box_around, fit_into, usual_margins

@@ -8,7 +8,7 @@ import pytest
 
 import whatwhere
 from whatwhere import WhatwhereError
-from whatwhere.data import multi_mnist
+from whatwhere.data.synthetic import multi_mnist
 
 REAL = Path(__file__).parents[2] / "shared" / "data" / "mnist"
 

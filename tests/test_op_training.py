@@ -12,11 +12,11 @@ from safetensors.torch import load_file
 
 import whatwhere
 from whatwhere import Scene, UnreadText, WhatwhereError
-from whatwhere.data.batches import Batches
+from whatwhere.data.feeding.batches import Batches
 from whatwhere.models.family import Budget
 from whatwhere.models.header import part_of
 from whatwhere.models.presets import configure, find_preset
-from whatwhere.training.plan import Plan, Position
+from whatwhere.training.schedule import Position, Schedule
 from whatwhere.training.state import State
 
 PHASES = {
@@ -326,7 +326,7 @@ def schedule(preset, budget, images, **settings):
     """For each step, its phase and the factor on its learning rate."""
     with torch.device("meta"):
         all_phases = configure(preset, settings).recipe(find_preset(preset).spec, []).phases()
-    plan, position, steps = Plan(all_phases, budget, images), Position(), []
+    plan, position, steps = Schedule(all_phases, budget, images), Position(), []
     while not plan.is_done(position):
         position.phase, progress = plan.next(position)
         steps.append((all_phases[position.phase].name, all_phases[position.phase].rate(progress)))
@@ -348,7 +348,7 @@ def test_the_default_budget_is_the_papers_schedule():
 
 def test_stage_one_is_never_skipped_for_lack_of_time():
     with torch.device("meta"):
-        plan = Plan(
+        plan = Schedule(
             configure("op-stackgan-2", {}).recipe(find_preset("op-stackgan-2").spec, []).phases(), Budget(60), 9
         )
     assert plan.next(Position(step=1, seconds=50))[0] == 1

@@ -15,7 +15,7 @@ import torch.distributed as dist
 from safetensors.torch import load_file
 
 import whatwhere
-from whatwhere.data.batches import Batches
+from whatwhere.data.feeding.batches import Batches
 from whatwhere.nn.gather import whole_batch
 from whatwhere.training import loop, run
 from whatwhere.training.state import State

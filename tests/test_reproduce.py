@@ -19,9 +19,10 @@ from PIL import Image, ImageDraw
 import whatwhere
 from whatwhere import Dataset, Scene, SceneObject, WhatwhereError
 from whatwhere.cli import main
-from whatwhere.data import shapes
-from whatwhere.data.multi_mnist import BOTTOM, read_mnist
-from whatwhere.experiments import figures, lab
+from whatwhere.data.synthetic import shapes
+from whatwhere.data.synthetic.multi_mnist import BOTTOM, read_mnist
+from whatwhere.experiments import lab
+from whatwhere.experiments import posed
 from whatwhere.experiments.api import STUDIES
 from whatwhere.experiments.changes import change
 from whatwhere.experiments.digit_layouts import digit_judge, layouts
@@ -42,8 +43,8 @@ def tiny_scale(monkeypatch, backbone, dino, tmp_path_factory):
     efforts = {key: small(key, effort) for key, effort in SCALES["cpu"].efforts.items()}
     counts = {"digit_images": 12, "shape_images": 12, "judged": 50, "samples": 24, "detected": 2}
     monkeypatch.setitem(SCALES, "cpu", SCALES["cpu"]._replace(efforts=efforts, **counts))
-    monkeypatch.setattr(figures, "BACKBONE", backbone)
-    monkeypatch.setattr(figures, "FEATURES", dino)
+    monkeypatch.setattr(posed, "BACKBONE", backbone)
+    monkeypatch.setattr(posed, "FEATURES", dino)
     monkeypatch.setenv("WHATWHERE_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
 
 

@@ -10,8 +10,8 @@ import pytest
 
 import whatwhere
 from whatwhere import WhatwhereError
-from whatwhere.data.shapes import arrange, describe, make_shapes, shapes
-from whatwhere.data.shapes_render import Renderer
+from whatwhere.data.synthetic.rendering import Renderer
+from whatwhere.data.synthetic.shapes import arrange, describe, make_shapes, shapes
 
 COLORS = ["gray", "red", "blue", "green", "brown", "purple", "cyan", "yellow"]
 SHAPES = ["cube", "cylinder", "sphere"]
@@ -159,5 +159,5 @@ def test_without_mitsuba_the_error_names_the_extra(tmp_path, monkeypatch):
 
 
 def test_importing_loads_neither_mitsuba_nor_torch():
-    code = "import sys, whatwhere.data.shapes; assert not {'mitsuba', 'torch'} & sys.modules.keys()"
+    code = "import sys, whatwhere.data.synthetic.shapes; assert not {'mitsuba', 'torch'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)

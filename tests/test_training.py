@@ -12,9 +12,9 @@ from safetensors.torch import load_file
 
 import whatwhere
 from whatwhere import Scene, WhatwhereError
-from whatwhere.data.batches import Batches
+from whatwhere.data.feeding.batches import Batches
+from whatwhere.hardware import Hardware
 from whatwhere.training import loop
-from whatwhere.training.hardware import Hardware
 
 
 def train(data, out, **options):

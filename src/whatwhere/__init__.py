@@ -8,10 +8,10 @@ if TYPE_CHECKING:
     from whatwhere.checking import check as check
     from whatwhere.data.dataset import Dataset as Dataset
     from whatwhere.data.dataset import Sample as Sample
-    from whatwhere.data.multi_mnist import make_multi_mnist as make_multi_mnist
-    from whatwhere.data.pickles import read_embeddings as read_embeddings
-    from whatwhere.data.reading import read_dataset as read_dataset
-    from whatwhere.data.shapes import make_shapes as make_shapes
+    from whatwhere.data.reading.api import read_dataset as read_dataset
+    from whatwhere.data.reading.pickles import read_embeddings as read_embeddings
+    from whatwhere.data.synthetic.multi_mnist import make_multi_mnist as make_multi_mnist
+    from whatwhere.data.synthetic.shapes import make_shapes as make_shapes
     from whatwhere.data.writers.coco import write_coco as write_coco
     from whatwhere.data.writers.voc import write_voc as write_voc
     from whatwhere.data.writers.yolo import write_yolo as write_yolo
@@ -52,11 +52,11 @@ _HOMES = {
     "import_checkpoint": "models.importing",
     "info": "models.describe",
     "load": "models.model",
-    "make_multi_mnist": "data.multi_mnist",
-    "make_shapes": "data.shapes",
+    "make_multi_mnist": "data.synthetic.multi_mnist",
+    "make_shapes": "data.synthetic.shapes",
     "onnx_inputs": "exporting",
-    "read_dataset": "data.reading",
-    "read_embeddings": "data.pickles",
+    "read_dataset": "data.reading.api",
+    "read_embeddings": "data.reading.pickles",
     "reproduce": "experiments.api",
     "save_png": "pictures",
     "serve": "studio.server",

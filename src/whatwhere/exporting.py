@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from whatwhere.data.batches import Layout
+from whatwhere.data.feeding.batches import Layout
 from whatwhere.errors import UnreadText, WhatwhereError
 from whatwhere.extras import require
 from whatwhere.files import atomic_file

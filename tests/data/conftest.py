@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from whatwhere.data.dataset import Dataset
-from whatwhere.data.reading import read_dataset
+from whatwhere.data.reading.api import read_dataset
 
 Boxes = Sequence[tuple[Any, ...]]
 """Each is a label and then x0, y0, x1, y1 in pixels."""

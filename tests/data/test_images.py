@@ -8,8 +8,8 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 import whatwhere
-from whatwhere.data import inspecting
 from whatwhere.data.images import load_image
+from whatwhere.data.reading import inspecting
 from whatwhere.errors import WhatwhereError
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from whatwhere import WhatwhereError
-from whatwhere.data.cache import ImageCache
+from whatwhere.data.feeding.cache import ImageCache
 from whatwhere.data.formats.mpii import JOINTS
 
 PLACES = [(40, 15), (60, 35), *[(-1, -1)] * 14]

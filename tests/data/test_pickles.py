@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
-from whatwhere.data.pickles import read_embeddings, read_pickle
+from whatwhere.data.reading.pickles import read_embeddings, read_pickle
 from whatwhere.errors import WhatwhereError
 
 # Written by cPickle in Python 2.7.18, with NumPy 1.16.6.

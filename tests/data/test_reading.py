@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from whatwhere.data.reading import read_dataset
+from whatwhere.data.reading.api import read_dataset
 from whatwhere.errors import WhatwhereError
 
 CAT = [("cat", 10, 10, 30, 40)]
@@ -341,7 +341,7 @@ def test_what_cannot_be_read_gets_one_message(files):
 
 
 def test_reading_does_not_import_torch():
-    code = "import sys, whatwhere.data.reading; sys.exit('torch' in sys.modules)"
+    code = "import sys, whatwhere.data.reading.api; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

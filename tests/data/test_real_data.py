@@ -8,7 +8,7 @@ from PIL import Image
 
 from whatwhere.data.formats.poses import COCO_PARTS
 from whatwhere.data.holdout import resplit
-from whatwhere.data.reading import read_dataset
+from whatwhere.data.reading.api import read_dataset
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from PIL import Image, ImageDraw
 from whatwhere import Scene
 from whatwhere.evaluation.detector.model import Detector
 from whatwhere.evaluation.detector.setup import BATCH, Setup
-from whatwhere.training.hardware import Hardware
+from whatwhere.hardware import Hardware
 
 
 def arrow(rng, label):

@@ -16,7 +16,7 @@ from whatwhere.evaluation.detector.network import BACKBONE
 from whatwhere.evaluation.features import FEATURES
 from whatwhere.evaluation.twins import Easel
 from whatwhere.models.pairing import as_trained
-from whatwhere.text.hub import WEIGHTS, need
+from whatwhere.pretrained.hub import WEIGHTS, need
 
 
 def failed(figures):

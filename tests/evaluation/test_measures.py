@@ -8,10 +8,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
+from whatwhere.evaluation.average_precision import Matches, mean_ap
 from whatwhere.evaluation.boxes import Found, Truth, iou
-from whatwhere.evaluation.detector.views import Camera, Example
+from whatwhere.evaluation.detector.views import Augmenter, Example
 from whatwhere.evaluation.features import covered, kid
-from whatwhere.evaluation.precision import Matches, mean_ap
 from whatwhere.evaluation.verdict import compare, interval
 
 seeds = st.integers(0, 10_000)
@@ -134,7 +134,7 @@ def test_a_view_keeps_box_and_keypoint_on_their_object(seed, far):
     ImageDraw.Draw(image).rectangle((124, 34, 139, 49), "red")
     points = np.float32([[[132 / 200, 42 / 120, 1], [0, 0, 0]]])
     truth = Truth(np.float32([[0.6, 0.25, 0.9, 70 / 120]]), np.int64([0]), points)
-    pixels, seen, angle = Camera((128, 96), far, [1, 0], 1).cut(Example(image, truth), np.random.default_rng(seed))
+    pixels, seen, angle = Augmenter((128, 96), far, [1, 0], 1).cut(Example(image, truth), np.random.default_rng(seed))
     assume(len(seen.labels))  # At the distance that does not suit it, it is no object.
     rows, columns = np.nonzero(pixels[:, :, 0] > pixels.max() / 2 + pixels.min() / 2)
     assert seen.corners[0] == pytest.approx([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=1.5)

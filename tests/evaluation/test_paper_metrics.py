@@ -22,8 +22,8 @@ from whatwhere.evaluation.papers import inception
 from whatwhere.evaluation.papers.coco_labels import coco_number
 from whatwhere.evaluation.papers.detection import DETECTOR, CocoDetector
 from whatwhere.evaluation.papers.sources import Drawn
-from whatwhere.text.hub import WEIGHTS, need
-from whatwhere.training.hardware import Hardware
+from whatwhere.hardware import Hardware
+from whatwhere.pretrained.hub import WEIGHTS, need
 
 fidelity = pytest.importorskip("torch_fidelity.feature_extractor_inceptionv3")
 ANIMALS = {"disc": "dog", "square": "cat"}

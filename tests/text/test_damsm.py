@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from whatwhere.pretrained.vision import ImageFeatures
 from whatwhere.text.damsm import RegionProjection, WordEncoder, damsm_losses, vocabulary
 from whatwhere.text.encoder import Text
-from whatwhere.text.vision import Seen
 
 WORDS = [f"w{number:02}" for number in range(30)]
 LONG = " ".join(WORDS)
@@ -74,7 +74,10 @@ def test_unread(encoder, caption, message):
 
 
 def test_projection_is_a_convolution_on_features_of_any_precision():
-    projection, seen = RegionProjection(6, 5), Seen(torch.randn(2, 6, 3, 4).bfloat16(), torch.randn(2, 5).bfloat16())
+    projection, seen = (
+        RegionProjection(6, 5),
+        ImageFeatures(torch.randn(2, 6, 3, 4).bfloat16(), torch.randn(2, 5).bfloat16()),
+    )
     torch.testing.assert_close(projection(seen)[0], projection.emb_features(seen.regions.float()).flatten(2).mT)
 
 

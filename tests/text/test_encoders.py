@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from whatwhere.text.characters import CharEncoder
 from whatwhere.text.damsm import WordEncoder, vocabulary
-from whatwhere.text.pretrained import SentenceEncoder
+from whatwhere.text.sentence import SentenceEncoder
 
 PIECES = st.sampled_from(["a", "red", "Bird", "小鸟", "🐦", "İ", "\0", "\udcff", "<end>", "[PAD]"]) | st.text()
 CAPTIONS = st.lists(PIECES, max_size=30).map(" ".join)

@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from whatwhere.errors import WhatwhereError
-from whatwhere.text.folding import folded
-from whatwhere.text.vision import DAMSM_BACKBONE, EMBEDDING_BACKBONE, Vision, vision_channels
+from whatwhere.pretrained.folding import folded
+from whatwhere.pretrained.vision import DAMSM_BACKBONE, EMBEDDING_BACKBONE, Vision, vision_channels
 
 timm = pytest.importorskip("timm")
 
@@ -81,7 +81,7 @@ def test_the_default_embedding_is_the_classifiers_input():
 
 
 def test_channels_need_no_hub(monkeypatch):
-    monkeypatch.setattr("whatwhere.text.hub.find", None)
+    monkeypatch.setattr("whatwhere.pretrained.hub.find", None)
     assert vision_channels(DAMSM_BACKBONE) == (768, 2048)
 
 

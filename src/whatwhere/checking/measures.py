@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from whatwhere.data.augment import cover
 from whatwhere.data.dataset import Dataset, Split
+from whatwhere.data.feeding.augment import cover
 from whatwhere.data.spec import SMALL
 
 SPLITS: tuple[Split, ...] = ("train", "val", "test")

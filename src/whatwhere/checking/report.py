@@ -12,7 +12,7 @@ from whatwhere.checking.sheet import save_sheet
 from whatwhere.checking.wording import describe
 from whatwhere.data.dataset import Dataset, Problem
 from whatwhere.data.holdout import with_splits
-from whatwhere.data.reading import Data, as_dataset, collector_paused
+from whatwhere.data.reading.api import Data, as_dataset, collector_paused
 from whatwhere.data.spec import MAX_SIZE, MIN_SIZE, DataSpec
 from whatwhere.errors import WhatwhereError
 

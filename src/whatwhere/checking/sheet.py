@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, PngImagePlugin
 
 from whatwhere.data.dataset import Dataset, Sample, printable
-from whatwhere.data.folder import SHEET_PREFIX
+from whatwhere.data.reading.folder import SHEET_PREFIX
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import atomic_file
 from whatwhere.pictures import font_for, sheet, with_boxes

@@ -92,7 +92,7 @@ def evaluate(
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
 
     from whatwhere.files import RUN_RECORD
-    from whatwhere.training.hardware import keep_freed_memory
+    from whatwhere.hardware import keep_freed_memory
 
     keep_freed_memory()
     run = Path(model).expanduser().absolute()

@@ -37,7 +37,7 @@ def reproduce(
     birds        bird-boxes, bird-keypoints, bird-comparison
     poses
     """
-    from whatwhere.training.hardware import keep_freed_memory
+    from whatwhere.hardware import keep_freed_memory
 
     keep_freed_memory()
     results = whatwhere.reproduce(

@@ -39,7 +39,7 @@ def synth(
     device: DrawingDevice = "cpu",
 ) -> None:
     """Invent layouts, draw them, and write a labelled data set."""
-    from whatwhere.training.hardware import keep_freed_memory
+    from whatwhere.hardware import keep_freed_memory
 
     keep_freed_memory()
     options: dict[str, Any] = {"format": format, "seed": seed, "whole": whole, "image_format": image_format}

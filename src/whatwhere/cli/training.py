@@ -61,7 +61,7 @@ def train(
     """Learn to draw from an annotated folder."""
     chosen, dataset = parse_settings(settings), whatwhere.read_dataset(*data)
 
-    from whatwhere.training.hardware import keep_freed_memory
+    from whatwhere.hardware import keep_freed_memory
 
     keep_freed_memory()
     whatwhere.train(

@@ -1,5 +1,7 @@
 """A data set in memory: annotations and image paths. Pixels stay on disk until they are asked for."""
 
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -155,3 +157,13 @@ class Dataset(Sequence[Sample]):
         """The values of each group, if every label is one value of each, joined by spaces. Else labels are atomic."""
         groups = {name: list(values) for name, values in unite_groups(sample.attributes for sample in self)}
         return groups if groups and all(attribute_values(label, groups) for label in self.labels) else {}
+
+
+def fingerprint(data: Dataset) -> str:
+    """A hash of the images and their annotations, in order. It does not change when the folder moves."""
+    digest = hashlib.sha256(json.dumps(data.attributes).encode())
+    for sample in data:
+        digest.update(f"{sample.digest} {sample.scene.to_json()}\n".encode())
+        if sample.text_vectors is not None:
+            digest.update(sample.text_vectors.tobytes())
+    return digest.hexdigest()

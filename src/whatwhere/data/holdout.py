@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from whatwhere.data.dataset import Dataset, Problem, Sample, Split
-from whatwhere.data.folder import fold
-from whatwhere.data.splits import split_mentioned, strictest
+from whatwhere.data.reading.folder import fold
+from whatwhere.data.reading.splits import split_mentioned, strictest
 from whatwhere.errors import WhatwhereError
 
 HELD_OUT_SHARE = 0.1

@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from whatwhere.data.dataset import Dataset
+from whatwhere.data.dataset import Dataset, fingerprint
 from whatwhere.data.holdout import select
-from whatwhere.data.reading import Data
+from whatwhere.data.reading.api import Data
 from whatwhere.errors import WhatwhereError
 from whatwhere.evaluation import report
 from whatwhere.evaluation.detector.model import Detector
@@ -23,14 +23,13 @@ from whatwhere.evaluation.section import Section, Strip, showable, some
 from whatwhere.evaluation.splits import held_out_split
 from whatwhere.evaluation.store import kept
 from whatwhere.evaluation.twins import Easel, Twin
-from whatwhere.evaluation.usefulness import ARMS, TOO_FEW, Recipe, Trial
+from whatwhere.evaluation.usefulness import ARMS, TOO_FEW, Trial, TrialOptions
 from whatwhere.evaluation.verdict import LEAST_IMAGES
+from whatwhere.hardware import Hardware
 from whatwhere.models.model import Model, as_model, name_of
 from whatwhere.models.pairing import as_trained, doubt, learned_from
 from whatwhere.pictures import with_boxes
 from whatwhere.progress import Reporter
-from whatwhere.training.hardware import Hardware
-from whatwhere.training.run import fingerprint
 
 MOST_HELD_OUT = 1000
 _FEW = 20  # Held-out photos.
@@ -119,7 +118,7 @@ def evaluate(
     """
     given: dict[str, Any] = {"minutes": minutes, "share": share, "balance": balance, "whole": whole or None}
     given = {option: value for option, value in given.items() if value is not None}
-    recipe, reporter = Recipe(seed=seed, **given), Reporter(quiet)
+    recipe, reporter = TrialOptions(seed=seed, **given), Reporter(quiet)
     recipe.check()
     if given and not usefulness:
         raise WhatwhereError(f"--{next(iter(given))} applies to --usefulness. Add that, or leave it out.")

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from whatwhere.extras import require
+from whatwhere.hardware import Hardware
 from whatwhere.pixels import stacked
+from whatwhere.pretrained.hub import WEIGHTS, loading, need, quiet
 from whatwhere.scene import Box
-from whatwhere.text.hub import WEIGHTS, loading, need, quiet
-from whatwhere.training.hardware import Hardware
 
 FEATURES = "facebook/dinov2-small"
 IMAGE_SIDE, OBJECT_SIDE = 140, 70

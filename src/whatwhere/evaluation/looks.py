@@ -7,13 +7,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from whatwhere.data.dataset import Dataset, Sample
+from whatwhere.data.dataset import Dataset, Sample, fingerprint
 from whatwhere.evaluation.features import IMAGE_SIDE, NEIGHBOURS, OBJECT_SIDE, Features, covered, cut, distances, kid
 from whatwhere.evaluation.section import Finding, Section, Strip, figure, some
 from whatwhere.evaluation.store import kept
 from whatwhere.evaluation.twins import Easel, Twin
 from whatwhere.scene import Box, Scene
-from whatwhere.training.run import fingerprint
 
 _MOST_TRAINING_IMAGES, _MOST_TRAINING_OBJECTS = 2000, 4000
 _MOST_IMAGES, _MOST_OBJECTS = 500, 1000
@@ -24,7 +23,7 @@ _SHOWN = 8
 _RESEMBLE = "Of the drawn {}, {:.0%} resemble held-out ones, and they cover {:.0%} of those (real: {:.0%} and {:.0%})."
 
 
-class Seen(NamedTuple):
+class FeatureSets(NamedTuple):
     """Whole pictures, or objects, as vectors."""
 
     training: Tensor
@@ -40,7 +39,7 @@ def _boxes(scene: Scene) -> list[Box]:
     return [obj.box for obj in scene.objects if obj.box]
 
 
-def _see(easel: Easel, features: Features, training: Dataset, twins: Sequence[Twin]) -> dict[str, Seen]:
+def _see(easel: Easel, features: Features, training: Dataset, twins: Sequence[Twin]) -> dict[str, FeatureSets]:
     samples = some(training, _MOST_TRAINING_IMAGES)
     places = some(
         [(n, box) for n, sample in enumerate(samples) for box in _boxes(sample.scene)], _MOST_TRAINING_OBJECTS
@@ -56,18 +55,18 @@ def _see(easel: Easel, features: Features, training: Dataset, twins: Sequence[Tw
     known, whole = kept("features", basis, compute), some(twins, _MOST_IMAGES)
     pictures = [twin.drawn for twin in whole]
     real, drawn = features((twin.real for twin in whole), IMAGE_SIDE), features(pictures, IMAGE_SIDE)
-    seen = {"images": Seen(known["images"], real, drawn, [(sample, None) for sample in samples], pictures)}
+    seen = {"images": FeatureSets(known["images"], real, drawn, [(sample, None) for sample in samples], pictures)}
     if places and (asked := some([(twin, box) for twin in twins for box in _boxes(twin.scene)], _MOST_OBJECTS)):
         pictures = [cut(twin.drawn, box) for twin, box in asked]
         real, drawn = (
             features((cut(twin.real, box) for twin, box in asked), OBJECT_SIDE),
             features(pictures, OBJECT_SIDE),
         )
-        seen["objects"] = Seen(known["objects"], real, drawn, [(samples[n], box) for n, box in places], pictures)
+        seen["objects"] = FeatureSets(known["objects"], real, drawn, [(samples[n], box) for n, box in places], pictures)
     return seen
 
 
-def _realism(seen: dict[str, Seen], name: str) -> Section:
+def _realism(seen: dict[str, FeatureSets], name: str) -> Section:
     def against(real: Tensor, others: Tensor) -> dict[str, Any]:
         values = {"kid": kid(real, others), "precision": covered(others, real), "recall": covered(real, others)}
         return {key: figure(value) for key, value in values.items()} | {"count": len(others)}
@@ -100,7 +99,7 @@ def _realism(seen: dict[str, Seen], name: str) -> Section:
     )
 
 
-def _memorising(seen: dict[str, Seen], easel: Easel, training: int) -> Section:
+def _memorising(seen: dict[str, FeatureSets], easel: Easel, training: int) -> Section:
     figures, strips, faults = dict[str, Any](), [], []
     for kind, (known, real, drawn, sources, pictures) in seen.items():
         theirs, (ours, nearest) = distances(real, known).amin(1), distances(drawn, known).min(1)
@@ -141,7 +140,7 @@ def _spread(vectors: Tensor) -> float:
     return float(torch.stack(sums).mean()) / (_REDRAWS * (_REDRAWS - 1))
 
 
-def _variety(seen: dict[str, Seen], easel: Easel, features: Features, twins: Sequence[Twin]) -> Section:
+def _variety(seen: dict[str, FeatureSets], easel: Easel, features: Features, twins: Sequence[Twin]) -> Section:
     chosen = some([twin for twin in twins if twin.scene.objects] or twins, _LAYOUTS)
     seeded = "object seeds" in easel.model.generator.inputs
 

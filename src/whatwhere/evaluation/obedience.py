@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image
 
 from whatwhere.data.keypoints import VISIBLE
+from whatwhere.evaluation.average_precision import Matches, mean_ap
 from whatwhere.evaluation.boxes import Found, Truth, areas, iou, shared
 from whatwhere.evaluation.detector.finding import MOST_FOUND
 from whatwhere.evaluation.detector.model import Detector
-from whatwhere.evaluation.precision import Matches, mean_ap
 from whatwhere.evaluation.section import Finding, Section, Strip, figure, ratio, showable
 from whatwhere.evaluation.twins import Twin
 from whatwhere.pictures import with_boxes

@@ -2,7 +2,7 @@
 
 from whatwhere.data.dataset import Dataset
 from whatwhere.data.holdout import select
-from whatwhere.data.splits import split_mentioned
+from whatwhere.data.reading.splits import split_mentioned
 from whatwhere.errors import WhatwhereError
 
 

@@ -15,17 +15,18 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from whatwhere.data.dataset import Dataset
+from whatwhere.data.dataset import Dataset, fingerprint
 from whatwhere.errors import WhatwhereError
+from whatwhere.evaluation.average_precision import Matches
 from whatwhere.evaluation.boxes import Found
 from whatwhere.evaluation.copy_paste import copy_paste
 from whatwhere.evaluation.detector.model import Detector
 from whatwhere.evaluation.detector.setup import BATCH, MOST_EXAMPLES, Setup
 from whatwhere.evaluation.detector.views import Example
-from whatwhere.evaluation.precision import Matches
 from whatwhere.evaluation.section import Finding, Section, Strip, some
 from whatwhere.evaluation.store import kept
 from whatwhere.evaluation.verdict import HELPS, HURTS, LEAST_IMAGES, RESAMPLES, compare
+from whatwhere.hardware import Hardware
 from whatwhere.models.layouts.contents import check_balance
 from whatwhere.models.model import Model
 from whatwhere.pictures import with_boxes
@@ -33,8 +34,6 @@ from whatwhere.progress import Reporter
 from whatwhere.scene import Scene
 from whatwhere.synthesis.plan import DEFAULT_BALANCE
 from whatwhere.synthesis.stream import synthesize
-from whatwhere.training.hardware import Hardware
-from whatwhere.training.run import fingerprint
 
 ARMS = {
     "real": "Real only",
@@ -56,7 +55,7 @@ _LEAST_STEPS, _SETTLED_STEPS = 2, 300
 Labelled = Iterator[tuple[Image.Image, Scene]]
 
 
-class Recipe(NamedTuple):
+class TrialOptions(NamedTuple):
     """What the user chooses."""
 
     minutes: float = 30
@@ -99,7 +98,7 @@ class Trial:
     held_out: Dataset
     setup: Setup
     hardware: Hardware
-    recipe: Recipe
+    recipe: TrialOptions
     reporter: Reporter
 
     def __post_init__(self) -> None:

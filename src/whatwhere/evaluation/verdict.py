@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from whatwhere.evaluation.precision import Doubles, Matches, mean_ap
+from whatwhere.evaluation.average_precision import Doubles, Matches, mean_ap
 from whatwhere.evaluation.section import figure
 
 RESAMPLES = 1000

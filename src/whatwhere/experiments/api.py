@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from whatwhere.data.reading import Data
+from whatwhere.data.reading.api import Data
 from whatwhere.errors import WhatwhereError
 from whatwhere.experiments import birds, coco_scores, digits, solids
 from whatwhere.experiments.coco import Coco
@@ -14,8 +14,8 @@ from whatwhere.experiments.lab import Lab, write_json
 from whatwhere.experiments.results import Experiment, publish
 from whatwhere.experiments.scales import SCALES
 from whatwhere.files import names_in
+from whatwhere.hardware import Hardware
 from whatwhere.scene import suggest
-from whatwhere.training.hardware import Hardware
 
 STUDIES: dict[str, tuple[Callable[[Lab], Any], Mapping[str, Experiment[Any]], tuple[str, ...]]] = {
     "multi-mnist": (digits.Digits, digits.EXPERIMENTS, ("mnist",)),

@@ -6,9 +6,9 @@ from typing import Any
 from whatwhere.data.spec import WHOLE
 from whatwhere.errors import WhatwhereError
 from whatwhere.experiments.changes import change
-from whatwhere.experiments.figures import Figures, Pictures
 from whatwhere.experiments.lab import Lab, Plan
 from whatwhere.experiments.plates import Row, plate, tile
+from whatwhere.experiments.posed import Pictures, PosedStudy
 from whatwhere.experiments.results import Experiment, Figure, Result
 from whatwhere.models.model import Model
 from whatwhere.scene import Box, SceneObject
@@ -25,13 +25,13 @@ _HEADINGS = [name if not step else "" for name, boxes in _MOVES.items() for step
 _COLUMNS, _TEXTS = 8, 3
 
 
-def birds(lab: Lab) -> Figures:
+def birds(lab: Lab) -> PosedStudy:
     """A photo that is cropped to its bird has no place to follow, and is left out."""
     data = lab.data("CUB-200-2011, with its parts and Reed et al.'s captions")
     whole = [s for s in data if any(obj.box and min(obj.box[2:]) < WHOLE for obj in s.scene.objects)]
     if not whole:
         raise WhatwhereError(f"{data.name} has no photo that shows more than a bird's box. Give the whole photos.")
-    study = Figures(lab, "birds", data.with_samples(whole))
+    study = PosedStudy(lab, "birds", data.with_samples(whole))
     if not (study.captioned and set(_ENDS) <= set(study.data.keypoints)):
         raise WhatwhereError(
             f"These experiments need captions, and the parts beak and tail, which {study.data.name} lacks. "
@@ -40,15 +40,15 @@ def birds(lab: Lab) -> Figures:
     return study
 
 
-def people(lab: Lab) -> Figures:
-    return Figures(lab, "poses", lab.data("people with keypoints, such as MPII, LSP or COCO"))
+def people(lab: Lab) -> PosedStudy:
+    return PosedStudy(lab, "poses", lab.data("people with keypoints, such as MPII, LSP or COCO"))
 
 
 def _row(name: str, pictures: Pictures, marked: bool = False) -> Row:
     return name, [tile(image, scene if marked else None) for image, scene in pictures[:_COLUMNS]]
 
 
-def _sheet(study: Figures, caption: str, rows: Sequence[Row], marked: bool = True) -> Figure:
+def _sheet(study: PosedStudy, caption: str, rows: Sequence[Row], marked: bool = True) -> Figure:
     texts = [next(iter(sample.scene.captions), "") for sample in study.samples[:_COLUMNS]]
     return Figure(caption, plate([_row("real", study.real, marked), *rows], texts))
 
@@ -62,7 +62,7 @@ def _between_corners(box: Box) -> SceneObject:
     return SceneObject(keypoints=dict(zip(_ENDS, [(x, y), (x + width, y + height)], strict=True)))
 
 
-def _moves(study: Figures, models: dict[str, Model], place: Callable[[Box], SceneObject], caption: str) -> Figure:
+def _moves(study: PosedStudy, models: dict[str, Model], place: Callable[[Box], SceneObject], caption: str) -> Figure:
     """A row for each model and caption, with one noise."""
     rows = []
     for name, model in models.items():
@@ -73,11 +73,11 @@ def _moves(study: Figures, models: dict[str, Model], place: Callable[[Box], Scen
     return Figure(caption, plate(rows, _HEADINGS))
 
 
-def _models(study: Figures, preset: str) -> dict[str, Model]:
+def _models(study: PosedStudy, preset: str) -> dict[str, Model]:
     return {name: study.lab.model(study.plan(name)) for name in (preset, "compact")}
 
 
-def _boxes(study: Figures) -> Result:
+def _boxes(study: PosedStudy) -> Result:
     models, steadiness = _models(study, "gawwn-box"), {}
     figures: dict[str, Any] = {"real photos": study.measure(study.real, "boxes")}
     numbers, (left, _, right) = range(len(study.samples)), map(_in_box, _MOVES["translation"])
@@ -99,18 +99,18 @@ def _boxes(study: Figures) -> Result:
     return Result(figures | {"background": steadiness}, [study.table("Given a box", figures), steady], pictures)
 
 
-def _from_text(study: Figures, model: Model) -> Pictures:
+def _from_text(study: PosedStudy, model: Model) -> Pictures:
     objects = [SceneObject()] if "objects" in model.generator.inputs else []
     return study.draw(model, [study.asking(number, objects) for number in range(len(study.samples))])
 
 
-def _from_ends(study: Figures, model: Model) -> Pictures:
+def _from_ends(study: PosedStudy, model: Model) -> Pictures:
     known = ((sample.scene.objects[0].keypoints or {}) for sample in study.samples)
     objects = [SceneObject(keypoints={part: at[part] for part in _ENDS if at.get(part)}) for at in known]
     return study.draw(model, [study.asking(number, [obj]) for number, obj in enumerate(objects)])
 
 
-def _keypoints(study: Figures) -> Result:
+def _keypoints(study: PosedStudy) -> Result:
     models, given, invented = _models(study, "gawwn-keypoints"), list[Row](), list[Row]()
     figures = {"real photos": study.measure(study.real, "keypoints")}
     for name, model in models.items():
@@ -132,12 +132,12 @@ def _keypoints(study: Figures) -> Result:
     return Result(figures, [table._replace(notes=[*table.notes, note])], pictures)
 
 
-def _compared(study: Figures) -> list[Plan]:
+def _compared(study: PosedStudy) -> list[Plan]:
     presets = ("gawwn-box", "gawwn-keypoints", "compact")
     return [study.plan("gawwn-keypoints", zeroed=True), *map(study.plan, presets)]
 
 
-def _comparison(study: Figures) -> Result:
+def _comparison(study: PosedStudy) -> Result:
     zeroed, box, keypoints, compact = map(study.lab.model, _compared(study))
     cases = {
         "text only: gawwn-keypoints, zeroed": (_from_text(study, zeroed), None),
@@ -152,7 +152,7 @@ def _comparison(study: Figures) -> Result:
     return Result(figures, [study.table("With and without places", figures)], {"samples": sheet})
 
 
-def _poses(study: Figures) -> Result:
+def _poses(study: PosedStudy) -> Result:
     figures, rows = {"real photos": study.measure(study.real, "keypoints")}, list[Row]()
     for name, model in _models(study, "gawwn-pose").items():
         cases = {"real keypoints": study.as_annotated(model), "its own": _from_text(study, model)}
@@ -162,13 +162,15 @@ def _poses(study: Figures) -> Result:
     return Result(figures, [study.table("People", figures)], {"samples": _sheet(study, "Figure 9.", rows)})
 
 
-def _beside_compact(preset: str) -> Callable[[Figures], list[Plan]]:
+def _beside_compact(preset: str) -> Callable[[PosedStudy], list[Plan]]:
     return lambda study: [study.plan(preset), study.plan("compact")]
 
 
-BIRDS: dict[str, Experiment[Figures]] = {
+BIRDS: dict[str, Experiment[PosedStudy]] = {
     "bird-boxes": Experiment("Birds in boxes", _beside_compact("gawwn-box"), _boxes),
     "bird-keypoints": Experiment("Birds on keypoints", _beside_compact("gawwn-keypoints"), _keypoints),
     "bird-comparison": Experiment("Places against text alone", _compared, _comparison),
 }
-PEOPLE: dict[str, Experiment[Figures]] = {"poses": Experiment("People in poses", _beside_compact("gawwn-pose"), _poses)}
+PEOPLE: dict[str, Experiment[PosedStudy]] = {
+    "poses": Experiment("People in poses", _beside_compact("gawwn-pose"), _poses)
+}

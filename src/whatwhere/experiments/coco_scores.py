@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from whatwhere.data.dataset import fingerprint
 from whatwhere.evaluation.api import evaluate
 from whatwhere.evaluation.papers.coco_labels import TESTED
 from whatwhere.evaluation.papers.detection import DETECTOR, CocoDetector
@@ -18,7 +19,6 @@ from whatwhere.experiments.lab import Plan
 from whatwhere.experiments.plates import chart
 from whatwhere.experiments.results import Experiment, Figure, Result
 from whatwhere.tables import Table, shown, spread
-from whatwhere.training.run import fingerprint
 
 _PUBLISHED = {
     "StackGAN": ("10.62 ± 0.19", "74.05"),

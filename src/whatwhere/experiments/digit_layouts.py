@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from whatwhere.data.multi_mnist import ANYWHERE, SIZE, scatter, trim
+from whatwhere.data.synthetic.multi_mnist import ANYWHERE, SIZE, scatter, trim
 from whatwhere.experiments.judge import SIDE, Judge, Pixels
 from whatwhere.scene import Scene, SceneObject
 

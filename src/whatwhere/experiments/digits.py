@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image
 
 from whatwhere.data.dataset import Dataset
-from whatwhere.data.multi_mnist import BOTTOM, SIZE, TOP, VARIANTS, make_multi_mnist, read_mnist
+from whatwhere.data.synthetic.multi_mnist import BOTTOM, SIZE, TOP, VARIANTS, make_multi_mnist, read_mnist
 from whatwhere.evaluation.section import figure
 from whatwhere.experiments.digit_layouts import DIGIT, digit_judge, layouts
 from whatwhere.experiments.judge import Judge, drawn

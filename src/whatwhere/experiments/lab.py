@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from whatwhere.data.dataset import Dataset
-from whatwhere.data.reading import Data, as_dataset, read_dataset
+from whatwhere.data.dataset import Dataset, fingerprint
+from whatwhere.data.reading.api import Data, as_dataset, read_dataset
 from whatwhere.errors import WhatwhereError
 from whatwhere.experiments.scales import Effort, Scale
 from whatwhere.files import atomic_file, writing
+from whatwhere.hardware import Hardware
 from whatwhere.models.model import Model, load
 from whatwhere.progress import Reporter
 from whatwhere.training.api import train
-from whatwhere.training.hardware import Hardware
-from whatwhere.training.run import Run, fingerprint
+from whatwhere.training.run import Run
 
 _PATIENCE = 1  # The seconds spent waiting for a model that another process is training, before trying the next.
 

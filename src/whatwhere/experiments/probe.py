@@ -8,12 +8,12 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from whatwhere.data.batches import Layout
+from whatwhere.data.feeding.batches import Layout
 from whatwhere.data.keypoints import point_array
 from whatwhere.models.gawwn.places import GRID, Boxes, Keypoints
 from whatwhere.pixels import signed, stacked
+from whatwhere.pretrained.vision import Vision
 from whatwhere.scene import Scene
-from whatwhere.text.vision import Vision
 from whatwhere.text.words import words_of
 
 CHOICES = 10

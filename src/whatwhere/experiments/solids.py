@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from whatwhere.data.dataset import Dataset
-from whatwhere.data.shapes import MAX_SOLIDS, VARIANTS, describe, make_shapes, overlapping, shapes
-from whatwhere.data.shapes_render import Renderer
+from whatwhere.data.synthetic.rendering import Renderer
+from whatwhere.data.synthetic.shapes import MAX_SOLIDS, VARIANTS, describe, make_shapes, overlapping, shapes
 from whatwhere.evaluation.section import figure
 from whatwhere.experiments.judge import SIDE, Judge, Pixels, Reading, boxes_in, drawn
 from whatwhere.experiments.lab import Lab, Plan

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from whatwhere.data.batches import Batch, Batches
+from whatwhere.data.feeding.batches import Batch, Batches
 from whatwhere.models.family import Progress
 from whatwhere.nn.blocks import with_momentum
 

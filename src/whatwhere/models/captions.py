@@ -9,20 +9,20 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from whatwhere.data.batches import Batch, Feed
 from whatwhere.data.dataset import Dataset, Sample
+from whatwhere.data.feeding.batches import Batch, Feed
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
 from whatwhere.models.adversarial import adam
 from whatwhere.models.family import Commas, Input, Phase, Progress, Update
 from whatwhere.models.header import part_of, read_model
 from whatwhere.nn.gather import whole_batch
+from whatwhere.pretrained.vision import DAMSM_BACKBONE, EMBEDDING_BACKBONE, Vision, vision_channels
 from whatwhere.scene import Scene, Strict
 from whatwhere.text.characters import CharEncoder, joint_embedding_loss, pair_loss
 from whatwhere.text.damsm import RegionProjection, WordEncoder, damsm_losses, vocabulary
 from whatwhere.text.encoder import Text, TextEncoder
-from whatwhere.text.pretrained import SentenceEncoder, sentence_size
-from whatwhere.text.vision import DAMSM_BACKBONE, EMBEDDING_BACKBONE, Vision, vision_channels
+from whatwhere.text.sentence import SentenceEncoder, sentence_size
 
 NO_TEXT = "none"
 """The `text_encoder` of a model that reads no text, in a family that can do without."""

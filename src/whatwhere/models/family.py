@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
-from whatwhere.data.batches import Batch, Batches, Feed, Layout
 from whatwhere.data.dataset import Dataset, Sample
+from whatwhere.data.feeding.batches import Batch, Batches, Feed, Layout
 from whatwhere.data.spec import MAX_SIZE, MIN_SIZE, DataSpec
 from whatwhere.models.layouts.camera import STILL, Camera
 from whatwhere.nn.noise import Seeds

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from pydantic import ValidationError
 
-from whatwhere.data.batches import Layout
+from whatwhere.data.feeding.batches import Layout
 from whatwhere.data.keypoints import point_array
 from whatwhere.errors import UnreadText, WhatwhereError
 from whatwhere.models.completion import Completion

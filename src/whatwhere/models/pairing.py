@@ -6,7 +6,7 @@ from pathlib import Path
 
 from whatwhere.data import holdout
 from whatwhere.data.dataset import Dataset, Sample
-from whatwhere.data.reading import Data, as_dataset
+from whatwhere.data.reading.api import Data, as_dataset
 from whatwhere.data.relabelling import merge_labels
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError

@@ -4,8 +4,8 @@ from typing import ClassVar, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from whatwhere.data.batches import Feed
 from whatwhere.data.dataset import Dataset
+from whatwhere.data.feeding.batches import Feed
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.family import Config
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from whatwhere.data.dataset import Dataset, attribute_values
-from whatwhere.data.folder import lines_of, read_text
 from whatwhere.data.holdout import select
-from whatwhere.data.reading import Data
+from whatwhere.data.reading.api import Data
+from whatwhere.data.reading.folder import lines_of, read_text
 from whatwhere.data.writers.coco import write_coco
 from whatwhere.data.writers.saving import ImageFormat, Item
 from whatwhere.data.writers.voc import write_voc
@@ -27,7 +27,7 @@ from whatwhere.progress import Reporter
 from whatwhere.scene import suggest
 from whatwhere.synthesis.classes import numbered
 from whatwhere.synthesis.photos import Additions
-from whatwhere.synthesis.plan import DEFAULT_BALANCE, Plan
+from whatwhere.synthesis.plan import DEFAULT_BALANCE, SceneSource
 from whatwhere.synthesis.stream import Pair, checked, drawn
 
 Format = Literal["coco", "yolo", "voc"]
@@ -75,7 +75,7 @@ def synth(
     if format not in _WRITERS:
         raise WhatwhereError(f"There is no format {format!r}. {suggest(format, _WRITERS)}")
     model = as_model(model)
-    plan = Plan(model, seed, balance, _read_captions(captions) if isinstance(captions, Path) else captions or ())
+    plan = SceneSource(model, seed, balance, _read_captions(captions) if isinstance(captions, Path) else captions or ())
     summary, reporter = Summary(checked(count), seed, balance), Reporter(quiet)
     if onto is not None:
         if whole:

@@ -7,9 +7,9 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from whatwhere.data.dataset import Dataset
-from whatwhere.data.folder import Folder, read_text
 from whatwhere.data.formats.yolo_config import name_lists, read_configs
 from whatwhere.data.limits import read_bytes
+from whatwhere.data.reading.folder import Folder, read_text
 from whatwhere.errors import WhatwhereError
 from whatwhere.scene import SceneObject
 

@@ -12,7 +12,7 @@ from whatwhere.models.layouts.camera import Camera
 from whatwhere.models.photo import Photo
 from whatwhere.pixels import as_canvas
 from whatwhere.scene import Scene, SceneObject
-from whatwhere.synthesis.plan import ATTEMPTS, Plan, mixed, on_pixels
+from whatwhere.synthesis.plan import ATTEMPTS, SceneSource, mixed, on_pixels
 from whatwhere.synthesis.visibility import seen_by_opacity, stands_out
 
 _SLACK = 1  # Moving a box onto whole pixels may lengthen it by so many.
@@ -33,7 +33,7 @@ def _shrunk(obj: SceneObject, factor: float) -> SceneObject:
 class Additions:
     """An endless row of photos with objects added. Every photo is used once before any is used again."""
 
-    def __init__(self, plan: Plan, samples: Sequence[Sample]) -> None:
+    def __init__(self, plan: SceneSource, samples: Sequence[Sample]) -> None:
         onto.require_layers(plan.model)
         if not samples:
             raise WhatwhereError("There is no photo to draw onto. Give data that has training images.")

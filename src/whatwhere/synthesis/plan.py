@@ -35,7 +35,7 @@ def on_pixels(obj: SceneObject, size: tuple[int, int]) -> SceneObject:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SceneSource:
     model: Model
     seed: int
     balance: float

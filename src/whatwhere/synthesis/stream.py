@@ -11,9 +11,9 @@ from whatwhere.models.layering import flattened, taken_apart
 from whatwhere.models.model import Model
 from whatwhere.scene import Scene
 from whatwhere.synthesis.photos import Additions
-from whatwhere.synthesis.plan import ATTEMPTS, Plan, on_pixels
+from whatwhere.synthesis.plan import ATTEMPTS, SceneSource, on_pixels
 from whatwhere.synthesis.plan import DEFAULT_BALANCE as DEFAULT_BALANCE
-from whatwhere.synthesis.visibility import Seen, seen_by_boxes, seen_by_opacity, stands_out
+from whatwhere.synthesis.visibility import Visibility, seen_by_boxes, seen_by_opacity, stands_out
 
 Pair = tuple[Image.Image, Scene]
 
@@ -34,7 +34,7 @@ def synthesize(
     With `onto`, objects are added to these samples, whatever their split, and the samples' own labels come first. Image
     i depends on `seed` and i, and not on `count`. An image's `info["scene"]` is what the model drew.
     """
-    plan = Plan(model, seed, balance, captions)
+    plan = SceneSource(model, seed, balance, captions)
     return itertools.islice(drawn(plan) if onto is None else iter(Additions(plan, onto)), checked(count))
 
 
@@ -44,7 +44,7 @@ def checked(count: int) -> int:
     return count
 
 
-def drawn(plan: Plan) -> Iterator[Pair]:
+def drawn(plan: SceneSource) -> Iterator[Pair]:
     """Whole pictures. Batches are always full, since a smaller one might round a pixel the other way."""
     width, height = plan.model.size
     batch = min(max(_PIXELS_PER_BATCH // (width * height), 1), _MOST_PER_BATCH)
@@ -67,11 +67,11 @@ def drawn(plan: Plan) -> Iterator[Pair]:
         yield from done.values()
 
 
-def _only(scene: Scene, seen: Seen) -> Scene:
+def _only(scene: Scene, seen: Visibility) -> Scene:
     return scene.model_copy(update={"objects": [scene.objects[place] for place in seen.places]})
 
 
-def _draw(model: Model, scenes: list[Scene]) -> Iterator[tuple[Image.Image, Seen]]:
+def _draw(model: Model, scenes: list[Scene]) -> Iterator[tuple[Image.Image, Visibility]]:
     """Pictures without the objects that would be hidden."""
     if not model.generator.layered:
         sights = [seen_by_boxes(scene.objects) for scene in scenes]

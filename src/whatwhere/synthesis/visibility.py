@@ -21,7 +21,7 @@ _LEAST_CHANGED = 0.02  # Of a patch's pixels.
 _GRID = (512, 512)  # On which boxes alone are compared.
 
 
-class Seen(NamedTuple):
+class Visibility(NamedTuple):
     places: list[int]
     """Those of the objects that are to be drawn."""
     objects: list[SceneObject]
@@ -65,7 +65,7 @@ def seen_by_opacity(
     patches: Sequence[Patch | None],
     size: tuple[int, int],
     beneath: Sequence[SceneObject] = (),
-) -> Seen:
+) -> Visibility:
     """Leave out the objects that have no patch, that later ones mostly hide, or that would bury one `beneath`.
 
     It goes from front to back, so an object that is left out hides nothing.
@@ -85,9 +85,9 @@ def seen_by_opacity(
             window[:] = before
         else:
             kept[place] = labelled
-    return Seen(list(reversed(kept)), [*(_uncovered(obj, clear) for obj in beneath), *reversed(kept.values())])
+    return Visibility(list(reversed(kept)), [*(_uncovered(obj, clear) for obj in beneath), *reversed(kept.values())])
 
 
-def seen_by_boxes(objects: Sequence[SceneObject], beneath: Sequence[SceneObject] = ()) -> Seen:
+def seen_by_boxes(objects: Sequence[SceneObject], beneath: Sequence[SceneObject] = ()) -> Visibility:
     """As `seen_by_opacity`, where each object is taken to fill its box."""
     return seen_by_opacity(objects, [_solid(obj, _GRID) for obj in objects], _GRID, beneath)

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from whatwhere.pretrained.vision import ImageFeatures
 from whatwhere.text.encoder import Text, TextEncoder, describe_unread
-from whatwhere.text.vision import Seen
 
 SIZE = 256
 DRAWING_WORDS = 20
@@ -99,7 +99,7 @@ class RegionProjection(nn.Module):
         for layer in (self.emb_features, self.emb_cnn_code):
             nn.init.uniform_(layer.weight, -_INIT, _INIT)
 
-    def forward(self, seen: Seen) -> tuple[Tensor, Tensor]:
+    def forward(self, seen: ImageFeatures) -> tuple[Tensor, Tensor]:
         """The regions [B, R, 256] and the whole image [B, 256]."""
         weight = self.emb_features.weight.flatten(1)
         regions = seen.regions.permute(0, 2, 3, 1).flatten(1, 2)

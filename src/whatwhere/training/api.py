@@ -9,12 +9,13 @@ from pathlib import Path
 import torch
 
 from whatwhere.data import holdout, relabelling
-from whatwhere.data.batches import Batches, Feed
-from whatwhere.data.dataset import Dataset
+from whatwhere.data.dataset import Dataset, fingerprint
+from whatwhere.data.feeding.batches import Batches, Feed
 from whatwhere.data.holdout import select
-from whatwhere.data.reading import Data, as_dataset
+from whatwhere.data.reading.api import Data, as_dataset
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
+from whatwhere.hardware import Hardware, enough_memory
 from whatwhere.models.family import Budget, Config
 from whatwhere.models.header import Ancestor, Header, Provenance
 from whatwhere.models.layouts.fitting import fit_layouts
@@ -22,14 +23,13 @@ from whatwhere.models.model import Model
 from whatwhere.models.pairing import seen_before
 from whatwhere.models.presets import configure
 from whatwhere.progress import Reporter
-from whatwhere.training.hardware import Hardware, enough_memory
 from whatwhere.training.inheriting import Parent, shaped
 from whatwhere.training.loop import Trainer
-from whatwhere.training.plan import Plan
 from whatwhere.training.preview import Preview
 from whatwhere.training.ranks import joined
 from whatwhere.training.reporting import left_out, summary
-from whatwhere.training.run import Record, Run, fingerprint
+from whatwhere.training.run import Record, Run
+from whatwhere.training.schedule import Schedule
 from whatwhere.training.state import State
 
 
@@ -202,4 +202,4 @@ def train(
                 header.layouts = fit_layouts(training, spec, config.feed(spec), "caption" in inputs, cameras)
             preview = Preview(select(usable, "val") or training, spec, recipe.generator)
             trainer = Trainer(state, batches, run, header, preview, reporter)
-            return trainer.train(Plan(state.phases, budget or config.budget(), len(training)))
+            return trainer.train(Schedule(state.phases, budget or config.budget(), len(training)))

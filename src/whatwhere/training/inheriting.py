@@ -10,8 +10,8 @@ from whatwhere.errors import WhatwhereError
 from whatwhere.models.family import Config, Recipe
 from whatwhere.models.header import Ancestor, Header, part_of, read_model
 from whatwhere.models.storage import read_tensors
-from whatwhere.training.plan import Position
 from whatwhere.training.run import Run
+from whatwhere.training.schedule import Position
 
 
 def shaped(config: Config, like: Mapping[str, object], given: set[str]) -> Config:

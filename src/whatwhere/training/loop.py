@@ -14,15 +14,15 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from whatwhere.data.batches import Batches, Feed
+from whatwhere.data.feeding.batches import Batches, Feed
 from whatwhere.errors import WhatwhereError
 from whatwhere.models.header import Header, read_model
 from whatwhere.models.model import Model, load
 from whatwhere.pictures import save_png
 from whatwhere.progress import Reporter
-from whatwhere.training.plan import Plan
 from whatwhere.training.preview import Preview
 from whatwhere.training.run import Run
+from whatwhere.training.schedule import Schedule
 from whatwhere.training.state import State
 from whatwhere.training.watch import Watch, collapsed
 
@@ -64,13 +64,13 @@ class Trainer:
     def _final_batches(self) -> Batches:
         return self.batches[self.state.phases[-1].feed]
 
-    def train(self, plan: Plan) -> Model:
+    def train(self, schedule: Schedule) -> Model:
         """Continue the run until the budget is spent."""
         ranks, position = self.state.ranks, self.state.position
-        plan.check(position)
+        schedule.check(position)
         if ranks.leads:
             self.run.rewind_log(position.step)
-        if plan.is_done(position):
+        if schedule.is_done(position):
             self.reporter.say(f"{self.run.folder} has used this budget already. A larger one continues the run.")
             if ranks.leads and self._model_is_stale():
                 self._publish(thorough=True)
@@ -82,14 +82,14 @@ class Trainer:
             self.reporter.say(f"Resuming at step {position.step:,}, after {position.seconds:.0f} s.")
 
         with _stop_requests() as stop:
-            self._steps(plan, stop)
+            self._steps(schedule, stop)
             if ranks.leads:
                 self.reporter.say("Saving...")
                 self._save()
                 self._publish(thorough=True)
             ranks.wait()
         done = f"after {position.step:,} steps in {position.seconds:.0f} s"
-        if not plan.is_done(position):
+        if not schedule.is_done(position):
             saved = self.run.model if position.drawing_steps else self.run.checkpoint
             self.reporter.say(f"Stopped {done}, and saved {saved}. The same command resumes.")
             raise KeyboardInterrupt
@@ -102,13 +102,13 @@ class Trainer:
         stored, facts = read_model(self.run.model)[0].provenance, self.header.provenance
         return (stored.steps, stored.credit, stored.terms) != (self.state.position.step, facts.credit, facts.terms)
 
-    def _steps(self, plan: Plan, stop: threading.Event) -> None:
+    def _steps(self, schedule: Schedule, stop: threading.Event) -> None:
         state, position = self.state, self.state.position
-        began, spent_before = position.seconds, plan.spent(position)
+        began, spent_before = position.seconds, schedule.spent(position)
         origin = time.monotonic() - began
         next_log, next_checkpoint, next_model = began, began + CHECKPOINT_SECONDS, began + _MODEL_SECONDS[0]
         recent: dict[str, list[Tensor]] = defaultdict(list)
-        phase, progress = plan.next(position)
+        phase, progress = schedule.next(position)
         with self.reporter.bar() as show:
             while True:
                 batch = self.batches[state.phases[phase].feed].at(position.step)
@@ -116,8 +116,8 @@ class Trainer:
                     recent[name].append(loss)
                 now, stopping = state.ranks.agree(time.monotonic() - origin, stop.is_set())
                 position.seconds = now
-                last = plan.is_done(position) or stopping
-                phase, progress = plan.next(position)
+                last = schedule.is_done(position) or stopping
+                phase, progress = schedule.next(position)
                 if not state.ranks.leads:
                     recent.clear()
                 # Losses are read only here, so that a GPU is not made to wait for them at every step.

@@ -1,6 +1,5 @@
 """The run folder: which data and settings it belongs to, and the files in it."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,7 +8,6 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from whatwhere.data.dataset import Dataset
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import PARTIAL, RUN_RECORD, atomic_file, locked, writing
@@ -17,16 +15,6 @@ from whatwhere.models.header import MODEL_FILE, Ancestor
 from whatwhere.models.storage import FORMAT, check_format
 
 _REMEDY = "Train into a new folder."
-
-
-def fingerprint(data: Dataset) -> str:
-    """A hash of the images and their annotations, in order. It does not change when the folder moves."""
-    digest = hashlib.sha256(json.dumps(data.attributes).encode())
-    for sample in data:
-        digest.update(f"{sample.digest} {sample.scene.to_json()}\n".encode())
-        if sample.text_vectors is not None:
-            digest.update(sample.text_vectors.tobytes())
-    return digest.hexdigest()
 
 
 class _Versioned(BaseModel):

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from whatwhere.data.batches import Batch
+from whatwhere.data.feeding.batches import Batch
 from whatwhere.errors import WhatwhereError
+from whatwhere.hardware import Hardware
 from whatwhere.models.family import Config, Progress, Recipe, Update
 from whatwhere.models.storage import read_tensors, write_tensors
-from whatwhere.training.hardware import Hardware
-from whatwhere.training.plan import Position
 from whatwhere.training.ranks import Ranks
+from whatwhere.training.schedule import Position
 
 _EMA_SHARE = 0.03  # The average reaches back over about this share of the steps so far.
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from whatwhere.data.batches import Batches
+from whatwhere.data.feeding.batches import Batches
 from whatwhere.models.model import Model
 from whatwhere.nn.warp import quick_crop
 from whatwhere.pixels import signed

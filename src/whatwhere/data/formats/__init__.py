@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
-from whatwhere.data.folder import Folder
 from whatwhere.data.formats import box_tables, cub, hinz, json_files, mat_files, mpii, xml_files, yolo
-from whatwhere.data.records import Record
+from whatwhere.data.reading.folder import Folder
+from whatwhere.data.reading.records import Record
 
 READERS: tuple[Callable[[Folder], Iterable[Record]], ...] = (
     mat_files.read,

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from whatwhere.data.folder import Folder, fold, malformed, parts_of, stem_of
 from whatwhere.data.formats.tables import Table
+from whatwhere.data.reading.folder import Folder, fold, malformed, parts_of, stem_of
 
 Form = Literal["corners", "corner and size", "centre and size", "four corners"]
 

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from whatwhere.data.boxes import fractions_in, in_pixel_range
 from whatwhere.data.dataset import Problem
-from whatwhere.data.folder import Folder, fold, parts_of
 from whatwhere.data.formats.box_columns import Columns, bare_columns, is_bare_row, is_header, titled_columns
 from whatwhere.data.formats.tables import Table, read_table, table_files
-from whatwhere.data.records import UNNAMED, RawBox, Record, corners_around
-from whatwhere.data.splits import split_mentioned, strictest
+from whatwhere.data.reading.boxes import fractions_in, in_pixel_range
+from whatwhere.data.reading.folder import Folder, fold, parts_of
+from whatwhere.data.reading.records import UNNAMED, RawBox, Record, corners_around
+from whatwhere.data.reading.splits import split_mentioned, strictest
 
 _MACHINE_ID = re.compile(r"/[mg]/\w+")
 _EMPTY = {"", "nan", "na", "n/a", "null", "none", "-"}

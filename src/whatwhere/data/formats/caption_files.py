@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from whatwhere.data.dataset import Problem
-from whatwhere.data.folder import IMAGE_FOLDERS, Folder, fold, lines_of, read_text
 from whatwhere.data.formats.yolo import label_files
-from whatwhere.data.records import Record, number
+from whatwhere.data.reading.folder import IMAGE_FOLDERS, Folder, fold, lines_of, read_text
+from whatwhere.data.reading.records import Record, number
 
 _CAPTION_FOLDERS = {"text_c10", "text", "captions"}
 

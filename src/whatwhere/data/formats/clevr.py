@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from whatwhere.data.boxes import same_shape
 from whatwhere.data.dataset import AttributeGroups, unite_groups
-from whatwhere.data.folder import Folder, malformed
-from whatwhere.data.records import Corners, RawBox, Record, corners_of_xywh, number
-from whatwhere.data.splits import split_named, split_of_folders
+from whatwhere.data.reading.boxes import same_shape
+from whatwhere.data.reading.folder import Folder, malformed
+from whatwhere.data.reading.records import Corners, RawBox, Record, corners_of_xywh, number
+from whatwhere.data.reading.splits import split_named, split_of_folders
 from whatwhere.errors import WhatwhereError
 
 GROUPS: AttributeGroups = (

@@ -9,10 +9,10 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from whatwhere.data.dataset import AttributeGroups, Problem
-from whatwhere.data.folder import Folder, malformed
-from whatwhere.data.formats.json_lines import key_lines
+from whatwhere.data.formats.line_numbers import key_lines
 from whatwhere.data.formats.poses import corners_of_joints, least_visible, numbered, points_of
-from whatwhere.data.records import Corners, RawBox, Record, corners_around, corners_of_xywh, number
+from whatwhere.data.reading.folder import Folder, malformed
+from whatwhere.data.reading.records import Corners, RawBox, Record, corners_around, corners_of_xywh, number
 from whatwhere.scene import Name
 
 _SECTIONS = {"images", "annotations", "categories"}

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from whatwhere.data.dataset import Problem, Split
-from whatwhere.data.folder import Folder, malformed, parts_of, read_text
-from whatwhere.data.records import Points, RawBox, Record, corners_of_xywh, number
+from whatwhere.data.reading.folder import Folder, malformed, parts_of, read_text
+from whatwhere.data.reading.records import Points, RawBox, Record, corners_of_xywh, number
 
 _IMAGES, _BOXES = "images.txt", "bounding_boxes.txt"
 _SPLITS: dict[str, Split] = {"1": "train", "0": "test"}

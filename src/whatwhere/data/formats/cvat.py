@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from whatwhere.data.folder import Folder, malformed, parts_of, stem_of
 from whatwhere.data.formats.outlines import Drawing, Mark, corners_of_turned
 from whatwhere.data.formats.poses import corners_of_joints, numbered
-from whatwhere.data.records import Corners, Points, RawBox, Record, corners_around, number
-from whatwhere.data.splits import split_named
+from whatwhere.data.reading.folder import Folder, malformed, parts_of, stem_of
+from whatwhere.data.reading.records import Corners, Points, RawBox, Record, corners_around, number
+from whatwhere.data.reading.splits import split_named
 
 _SHAPES = {"box", "polygon", "polyline", "ellipse", "mask", "cuboid", "points", "skeleton"}
 _FRAME = re.compile(r"frame_(\d{6,9})")

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from whatwhere.data.coco_classes import COCO_LABELS
 from whatwhere.data.dataset import Problem, Split
-from whatwhere.data.folder import Folder, malformed, parts_of
-from whatwhere.data.pickles import read_array, read_embeddings, read_pickle
-from whatwhere.data.records import PIXELS_FROM, RawBox, Record, corners_of_xywh, in_pixels
-from whatwhere.data.splits import split_named
+from whatwhere.data.reading.folder import Folder, malformed, parts_of
+from whatwhere.data.reading.pickles import read_array, read_embeddings, read_pickle
+from whatwhere.data.reading.records import PIXELS_FROM, RawBox, Record, corners_of_xywh, in_pixels
+from whatwhere.data.reading.splits import split_named
 from whatwhere.errors import WhatwhereError
 
 _DIGITS = tuple("0123456789")

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from whatwhere.data.folder import Folder, malformed
 from whatwhere.data.formats import clevr, coco, label_studio, labelme, mpii
 from whatwhere.data.limits import read_bytes
-from whatwhere.data.records import Record
+from whatwhere.data.reading.folder import Folder, malformed
+from whatwhere.data.reading.records import Record
 
 _NOT_ANNOTATIONS = re.compile(r"CLEVR_\w+_questions")  # Hundreds of megabytes that say nothing of the pictures.
 

@@ -9,11 +9,20 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from whatwhere.data.dataset import Problem
-from whatwhere.data.folder import Folder, fold, malformed, parts_of, stem_of
-from whatwhere.data.formats.json_lines import key_lines
+from whatwhere.data.formats.line_numbers import key_lines
 from whatwhere.data.formats.outlines import Drawing, Mark, corners_of_turned, turned
-from whatwhere.data.records import PIXELS_FROM, Corners, RawBox, Record, corners_around, flat_points, number, text
-from whatwhere.data.splits import split_named
+from whatwhere.data.reading.folder import Folder, fold, malformed, parts_of, stem_of
+from whatwhere.data.reading.records import (
+    PIXELS_FROM,
+    Corners,
+    RawBox,
+    Record,
+    corners_around,
+    flat_points,
+    number,
+    text,
+)
+from whatwhere.data.reading.splits import split_named
 from whatwhere.errors import WhatwhereError
 
 _UPLOAD = re.compile(r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}-|^[0-9a-f]{8}-")

@@ -5,10 +5,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from whatwhere.data.folder import Folder, malformed, own_names
-from whatwhere.data.formats.json_lines import key_lines
+from whatwhere.data.formats.line_numbers import key_lines
 from whatwhere.data.formats.outlines import Drawing, Mark
-from whatwhere.data.records import NO_CORNERS, Corners, RawBox, Record, corners_around, flat_points, number, text
+from whatwhere.data.reading.folder import Folder, malformed, own_names
+from whatwhere.data.reading.records import (
+    NO_CORNERS,
+    Corners,
+    RawBox,
+    Record,
+    corners_around,
+    flat_points,
+    number,
+    text,
+)
 
 _NOT_OBJECTS = ("__ignore__", "_background_")
 

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whatwhere.data.dataset import Problem
-from whatwhere.data.folder import IMAGE_FOLDERS, Folder, malformed, stem_of
 from whatwhere.data.formats.poses import corners_of_joints, points_of
-from whatwhere.data.records import RawBox, Record
+from whatwhere.data.reading.folder import IMAGE_FOLDERS, Folder, malformed, stem_of
+from whatwhere.data.reading.records import RawBox, Record
 
 # fmt: off
 PARTS = (

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from whatwhere.data.dataset import Problem
-from whatwhere.data.folder import Folder
 from whatwhere.data.formats import lsp, mpii
-from whatwhere.data.records import Record
-from whatwhere.data.workers import Crashed, in_processes
+from whatwhere.data.reading.folder import Folder
+from whatwhere.data.reading.records import Record
+from whatwhere.data.reading.workers import Crashed, in_processes
 
 _FORMATS = {"joints": lsp.records, "RELEASE": mpii.mat_records}
 

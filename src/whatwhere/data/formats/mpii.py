@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whatwhere.data.dataset import Problem, Split
-from whatwhere.data.folder import Folder, malformed
 from whatwhere.data.formats.poses import Joint, corners_of_joints, located, points_of
 from whatwhere.data.formats.tables import column_key, read_table, table_files
-from whatwhere.data.records import NO_CORNERS, Corners, RawBox, Record, number
-from whatwhere.data.splits import strictest
+from whatwhere.data.reading.folder import Folder, malformed
+from whatwhere.data.reading.records import NO_CORNERS, Corners, RawBox, Record, number
+from whatwhere.data.reading.splits import strictest
 
 # fmt: off
 JOINTS = (

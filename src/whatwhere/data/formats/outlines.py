@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from whatwhere.data.boxes import refuse_crowded
 from whatwhere.data.dataset import Problem
 from whatwhere.data.formats.poses import corners_of_joints
-from whatwhere.data.records import UNNAMED, Corners, RawBox, Record, corners_around
+from whatwhere.data.reading.boxes import refuse_crowded
+from whatwhere.data.reading.records import UNNAMED, Corners, RawBox, Record, corners_around
 
 
 class Mark(NamedTuple):

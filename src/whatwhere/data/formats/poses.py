@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from whatwhere.data.records import Corners, Points, corners_around
+from whatwhere.data.reading.records import Corners, Points, corners_around
 
 COCO_PARTS = (
     "nose",

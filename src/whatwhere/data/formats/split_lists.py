@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from whatwhere.data.folder import Folder, read_text
-from whatwhere.data.records import Record
-from whatwhere.data.splits import split_named
+from whatwhere.data.reading.folder import Folder, read_text
+from whatwhere.data.reading.records import Record
+from whatwhere.data.reading.splits import split_named
 
 
 def read(folder: Folder) -> Iterator[Record]:

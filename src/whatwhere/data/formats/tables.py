@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from whatwhere.data import limits
-from whatwhere.data.folder import Folder, fold, malformed
-from whatwhere.data.records import number
+from whatwhere.data.reading.folder import Folder, fold, malformed
+from whatwhere.data.reading.records import number
 
 _HEADER_WITHIN = 20  # Lines.
 # With three digits after it, a mark may be for thousands, unless a lone 0 or more than three digits come before it.

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from whatwhere.data.folder import Folder, own_names
-from whatwhere.data.records import NO_CORNERS, RawBox, Record, number
+from whatwhere.data.reading.folder import Folder, own_names
+from whatwhere.data.reading.records import NO_CORNERS, RawBox, Record, number
 
 
 def recognises(root: Element) -> bool:

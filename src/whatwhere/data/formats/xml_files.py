@@ -9,10 +9,10 @@ from xml.parsers.expat import ExpatError
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import XMLParser
 
-from whatwhere.data.folder import Folder, malformed
 from whatwhere.data.formats import cvat, voc
 from whatwhere.data.limits import read_bytes
-from whatwhere.data.records import Record
+from whatwhere.data.reading.folder import Folder, malformed
+from whatwhere.data.reading.records import Record
 from whatwhere.errors import WhatwhereError
 
 

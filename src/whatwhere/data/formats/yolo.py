@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from whatwhere.data.dataset import Problem
-from whatwhere.data.folder import Folder, read_text
 from whatwhere.data.formats.yolo_config import NAME_LISTS, config_for, name_lists, read_configs, split_records
 from whatwhere.data.formats.yolo_poses import Poses, Skeleton
 from whatwhere.data.formats.yolo_rows import Row, corners_of, guess_reading
-from whatwhere.data.records import RawBox, Record, number
-from whatwhere.data.splits import split_named
+from whatwhere.data.reading.folder import Folder, read_text
+from whatwhere.data.reading.records import RawBox, Record, number
+from whatwhere.data.reading.splits import split_named
 
 _ROW = re.compile(r"^[ \t]*\d[\d.e+]*([ \t]+[-+.\d]\S*){4}", re.MULTILINE)
 

@@ -9,13 +9,13 @@ from typing import Any
 import yaml
 
 from whatwhere.data.dataset import Problem, Split
-from whatwhere.data.folder import Folder, Parts, fold, malformed, parts_of, read_text, shared_start
 from whatwhere.data.formats.split_lists import listed
 from whatwhere.data.formats.yolo_poses import UNSTATED, Skeleton, read_skeleton
 from whatwhere.data.formats.yolo_rows import Reading
 from whatwhere.data.limits import read_bytes
-from whatwhere.data.records import Record, number
-from whatwhere.data.splits import split_named, split_of_folders
+from whatwhere.data.reading.folder import Folder, Parts, fold, malformed, parts_of, read_text, shared_start
+from whatwhere.data.reading.records import Record, number
+from whatwhere.data.reading.splits import split_named, split_of_folders
 from whatwhere.errors import WhatwhereError
 
 NAME_LISTS = ("classes.txt", "_darknet.labels", "labels.txt")
@@ -27,7 +27,7 @@ _READINGS: dict[str, Reading] = {"segment": "polygon", "obb": "polygon", "pose":
 
 
 @dataclass(frozen=True, eq=False)
-class Config:
+class DataYaml:
     """A `data.yaml`."""
 
     path: Path
@@ -42,7 +42,7 @@ class Config:
     skeleton: Skeleton = UNSTATED
 
 
-def read_configs(folder: Folder) -> Iterator[Config]:
+def read_configs(folder: Folder) -> Iterator[DataYaml]:
     """The YAML files that describe a data set."""
     for path in folder.annotation_files(".yaml", ".yml"):
         document = _parse(folder, path)
@@ -63,7 +63,7 @@ def read_configs(folder: Folder) -> Iterator[Config]:
             above_images = not folder.chosen and any(image[: len(near)] == near for image in folder.images)
             names = _names(path, document.get("names"))
             skeleton = read_skeleton(path, {key: value for key, value in document.items() if value not in _NULLS})
-            yield Config(path, names, reading, splits, _text(document.get("path")), above_images, skeleton)
+            yield DataYaml(path, names, reading, splits, _text(document.get("path")), above_images, skeleton)
 
 
 def _parse(folder: Folder, path: Path) -> Any:
@@ -98,9 +98,9 @@ def name_lists(folder: Folder) -> list[Path]:
     return [path for path in paths if path.name.lower() in NAME_LISTS or path.suffix.lower() == ".names"]
 
 
-def config_for(labels: Path, configs: list[Config], lists: list[Path]) -> Config:
+def config_for(labels: Path, configs: list[DataYaml], lists: list[Path]) -> DataYaml:
     """The class names and the reading for a folder of label files, from the nearest files that give them."""
-    config = Config(labels)
+    config = DataYaml(labels)
     # A YAML that has images below it speaks only for those, and not for a data set next to it.
     ours = [one.path for one in configs if labels.is_relative_to(one.path.parent) or not one.above_images]
     if nearest := _nearest(labels, ours):
@@ -108,7 +108,7 @@ def config_for(labels: Path, configs: list[Config], lists: list[Path]) -> Config
     if config.names or not lists:
         return config
     lines = {path: filter(None, map(str.strip, read_text(path).splitlines())) for path in _nearest(labels, lists)}
-    names = _agreed([Config(path, dict(enumerate(found))) for path, found in lines.items()]).names
+    names = _agreed([DataYaml(path, dict(enumerate(found))) for path, found in lines.items()]).names
     return replace(config, names=names)
 
 
@@ -120,7 +120,7 @@ def _nearest(labels: Path, paths: list[Path]) -> list[Path]:
     return [path for path in paths if nearness(path) == best]
 
 
-def _agreed(configs: list[Config]) -> Config:
+def _agreed(configs: list[DataYaml]) -> DataYaml:
     first, *others = [config for config in configs if config.names] or configs
     for other in others:
         if other.names != first.names:
@@ -128,7 +128,7 @@ def _agreed(configs: list[Config]) -> Config:
     return first
 
 
-def split_records(folder: Folder, config: Config) -> Iterator[Record]:
+def split_records(folder: Folder, config: DataYaml) -> Iterator[Record]:
     """A record for each image that a `data.yaml` puts in a split."""
     near = folder.folders_of(config.path)
     lists = {(*folder.folders_of(path), path.name): path for path in folder.files(".txt")}

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from whatwhere.data.dataset import Problem
-from whatwhere.data.folder import malformed
 from whatwhere.data.formats.poses import COCO_PARTS, least_visible, numbered, points_of
 from whatwhere.data.formats.yolo_rows import BOX, Row, has_flags
 from whatwhere.data.keypoints import mirror_order
-from whatwhere.data.records import PIXELS_FROM, Points, in_pixels, number
+from whatwhere.data.reading.folder import malformed
+from whatwhere.data.reading.records import PIXELS_FROM, Points, in_pixels, number
 
 _ANY_CLASS = ""
 _COCO_FLIPS = mirror_order(COCO_PARTS)

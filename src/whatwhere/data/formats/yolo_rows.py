@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from whatwhere.data.records import PIXELS_FROM, Corners, corners_around, in_pixels
+from whatwhere.data.reading.records import PIXELS_FROM, Corners, corners_around, in_pixels
 from whatwhere.errors import WhatwhereError
 
 Reading = Literal["polygon", "pose"]

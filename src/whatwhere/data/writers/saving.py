@@ -14,8 +14,8 @@ from typing import IO, Any, Literal, NamedTuple, get_args
 from PIL import Image
 
 from whatwhere.data.dataset import Sample, Split
-from whatwhere.data.folder import fold
 from whatwhere.data.images import image_bytes, on_white, stored_as
+from whatwhere.data.reading.folder import fold
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import REAL, new_folder, png_text
 from whatwhere.scene import Box, Point, Scene, suggest

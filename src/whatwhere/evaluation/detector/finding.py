@@ -19,7 +19,7 @@ _CANDIDATES, _LEAST_SCORE = 400, 0.01
 _SAME = 0.5  # From this IoU, two cells speak of one object.
 
 
-class Voices(NamedTuple):
+class Candidates(NamedTuple):
     """What the best cells of one look at an image say."""
 
     corners: Floats
@@ -28,17 +28,17 @@ class Voices(NamedTuple):
     """Of each label."""
 
 
-def voices(network: Network, cells: Cells, doubt: float) -> Voices:
+def voices(network: Network, cells: Cells, doubt: float) -> Candidates:
     """`doubt` divides the label logits: a detector that has seen few objects is too sure of what they are."""
     quality = cells.quality.sigmoid()
     # Only the top of each bump is heard, or one large object would take all the places.
     quality = (quality * (quality >= 0.8 * F.max_pool2d(quality, 3, 1, 1))).flatten()
     quality, places = quality.topk(min(_CANDIDATES, int((quality >= _LEAST_SCORE).sum())))
     corners, logits = network.read(cells, *torch.unravel_index(places, cells.quality.shape))
-    return Voices(*(part.cpu().numpy() for part in (corners, quality, (logits / doubt).softmax(1))))
+    return Candidates(*(part.cpu().numpy() for part in (corners, quality, (logits / doubt).softmax(1))))
 
 
-def agreed(looks: Sequence[Sequence[Voices]]) -> Found:
+def agreed(looks: Sequence[Sequence[Candidates]]) -> Found:
     """One box for each group of cells that agree, averaged over them, with its two likeliest labels.
 
     Each of `looks` is a flip, at one or two distances. A group's quality is the mean of its best in every flip.

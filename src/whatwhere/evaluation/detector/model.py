@@ -10,12 +10,12 @@ import torch
 from PIL import Image
 
 from whatwhere.evaluation.boxes import Floats, Found
-from whatwhere.evaluation.detector.finding import Voices, agreed, peaks, voices
+from whatwhere.evaluation.detector.finding import Candidates, agreed, peaks, voices
 from whatwhere.evaluation.detector.losses import loss
 from whatwhere.evaluation.detector.network import COARSEST, Cells, Network
 from whatwhere.evaluation.detector.setup import BATCH, Setup
-from whatwhere.evaluation.detector.views import BORDER, Angle, Camera, Example, View, framed, scaled
-from whatwhere.training.hardware import Hardware
+from whatwhere.evaluation.detector.views import BORDER, Angle, Augmenter, Example, View, framed, scaled
+from whatwhere.hardware import Hardware
 
 _RATE, _BACKBONE_RATE, _DECAY = 4e-3, 3e-3, 0.05
 _DROPOUT, _DOUBT = 0.25, 2  # With few objects.
@@ -23,7 +23,7 @@ _FLIPS = ((False, False), (True, False))
 _CHUNK = 64
 
 
-def _views(camera: Camera, pool: Sequence[Example], seed: Sequence[int]) -> Iterator[View]:
+def _views(camera: Augmenter, pool: Sequence[Example], seed: Sequence[int]) -> Iterator[View]:
     rng = np.random.default_rng(seed)
     while True:
         yield from (camera.view(pool, pool[number], rng) for number in rng.permutation(len(pool)))
@@ -57,7 +57,7 @@ class Detector:
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda step: min((step + 1) / (0.05 * steps + 1), 1, 1.5 * (1 - step / steps))
         )
-        camera = Camera(setup.canvas, setup.far, setup.mirrored, setup.scarcity)
+        camera = Augmenter(setup.canvas, setup.far, setup.mirrored, setup.scarcity)
         feeds = [(_views(camera, pool, [self._seed, number]), count) for number, (pool, count) in enumerate(pools)]
         network.train().stem.eval()
         for step in range(steps):
@@ -86,7 +86,7 @@ class Detector:
                 for row, (number, ends) in enumerate(zip(numbers, places, strict=True)):
                     yield number, Cells(*(part[row : row + 1] for part in cells)), ends
 
-    def _hear(self, images: Sequence[Image.Image], angle: Angle) -> list[Voices]:
+    def _hear(self, images: Sequence[Image.Image], angle: Angle) -> list[Candidates]:
         """With boxes in fractions of the upright images."""
         heard = {}
         for number, cells, (start, end) in self._passes(images, angle):

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from whatwhere.evaluation.detector.views import Angle
-from whatwhere.text.folding import folded
-from whatwhere.text.vision import pretrained
+from whatwhere.pretrained.folding import folded
+from whatwhere.pretrained.vision import pretrained
 
 BACKBONE = "resnet18.a1_in1k"
 STRIDE = 4

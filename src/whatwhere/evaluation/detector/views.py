@@ -75,7 +75,7 @@ def needs_two_looks(longer_sides: NDArray[np.floating]) -> bool:
     return bool(np.quantile(longer_sides, 0.98) > _NEAR_UP_TO)
 
 
-class Camera(NamedTuple):
+class Augmenter(NamedTuple):
     """Makes zoomed, shifted, flipped and relit cuts that hold an object."""
 
     canvas: tuple[int, int]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from whatwhere.data.dataset import Dataset
 from whatwhere.data.holdout import select
-from whatwhere.data.reading import Data, as_dataset
+from whatwhere.data.reading.api import Data, as_dataset
 from whatwhere.errors import WhatwhereError
 from whatwhere.evaluation import report
 from whatwhere.evaluation.papers import soa
@@ -20,11 +20,11 @@ from whatwhere.evaluation.papers.sources import Drawn, Source, Stored, images_of
 from whatwhere.evaluation.papers.summary import tables
 from whatwhere.evaluation.section import Strip, some
 from whatwhere.evaluation.splits import held_out_split
+from whatwhere.hardware import Hardware
 from whatwhere.models.model import Model, as_model, name_of
 from whatwhere.models.pairing import as_trained, doubt
 from whatwhere.progress import Reporter
 from whatwhere.scene import suggest
-from whatwhere.training.hardware import Hardware
 
 METRICS = ("is", "fid", "detector", "soa", "r-precision")
 MOST_SAMPLES = 200_000

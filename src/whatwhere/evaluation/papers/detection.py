@@ -16,9 +16,9 @@ from whatwhere.evaluation.papers.sources import Picture, Prompt, Source
 from whatwhere.evaluation.section import figure
 from whatwhere.evaluation.store import weight_sum
 from whatwhere.extras import require
+from whatwhere.hardware import Hardware
+from whatwhere.pretrained.hub import WEIGHTS, loading, need, quiet
 from whatwhere.scene import Scene
-from whatwhere.text.hub import WEIGHTS, loading, need, quiet
-from whatwhere.training.hardware import Hardware
 
 DETECTOR = "facebook/detr-resnet-50"
 SIDE, THRESHOLD = 416, 0.5

@@ -6,10 +6,10 @@ from PIL import Image
 from pydantic import ValidationError
 
 from whatwhere.data.dataset import Dataset, Problem, Sample
-from whatwhere.data.folder import Folder
-from whatwhere.data.inspecting import inspect_ahead
-from whatwhere.data.locating import NoAnnotations
-from whatwhere.data.reading import read_dataset
+from whatwhere.data.reading.api import read_dataset
+from whatwhere.data.reading.folder import Folder
+from whatwhere.data.reading.inspecting import inspect_ahead
+from whatwhere.data.reading.locating import NoAnnotations
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import RUN_RECORD
 from whatwhere.models.header import BUNDLED, MODEL_FILE

@@ -18,12 +18,12 @@ from whatwhere.evaluation.papers.protocol import SPLITS
 from whatwhere.evaluation.section import figure
 from whatwhere.evaluation.store import weight_sum
 from whatwhere.extras import require
+from whatwhere.hardware import Hardware
 from whatwhere.models.storage import read_weights
 from whatwhere.nn.devices import exact_fp32
 from whatwhere.pixels import signed, stacked
-from whatwhere.text.hub import loading
-from whatwhere.text.vision import DAMSM_BACKBONE, Vision, pretrained
-from whatwhere.training.hardware import Hardware
+from whatwhere.pretrained.hub import loading
+from whatwhere.pretrained.vision import DAMSM_BACKBONE, Vision, pretrained
 
 STANDARD = "inception-2015-12-05"
 """The TensorFlow weights, behind nearly all published figures."""
@@ -34,7 +34,7 @@ _STANDARD_HASH = "6726825d"  # How the SHA-256 of torch-fidelity's file begins.
 _BATCH, _KID_SUBSETS, _KID_SUBSET = 16, 100, 1000
 
 
-class Seen(NamedTuple):
+class Outputs(NamedTuple):
     features: Tensor
     logits: Tensor
 
@@ -57,13 +57,13 @@ class Network(ABC):
         """The features and logits of 8-bit images."""
 
     @torch.inference_mode()
-    def __call__(self, images: Iterable[Image.Image]) -> Seen:
+    def __call__(self, images: Iterable[Image.Image]) -> Outputs:
         small = (i.resize((SIDE, SIDE), Image.Resampling.LANCZOS) if max(i.size) > SIDE else i for i in images)
         parts = []
         for _, alike in itertools.groupby(small, lambda image: image.size):
             while batch := list(itertools.islice(alike, _BATCH)):
                 parts.append([x.float().cpu() for x in self._see(stacked(batch))])
-        return Seen(*map(torch.cat, zip(*parts, strict=True)))
+        return Outputs(*map(torch.cat, zip(*parts, strict=True)))
 
 
 class _Standard(Network):

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from whatwhere.data.coco_classes import COCO_LABELS
+from whatwhere.data.dataset import fingerprint
 from whatwhere.evaluation.papers import inception, retrieval, soa
 from whatwhere.evaluation.papers.coco_labels import TESTED
 from whatwhere.evaluation.papers.detection import CocoDetector, by_label, mean_of
@@ -20,11 +21,10 @@ from whatwhere.evaluation.papers.protocol import PUBLISHED_SAMPLES, other_data, 
 from whatwhere.evaluation.papers.sources import Drawn, Prompt, Source, Stored, images_of
 from whatwhere.evaluation.section import some
 from whatwhere.evaluation.store import kept
+from whatwhere.hardware import Hardware
 from whatwhere.models.model import Model
 from whatwhere.models.pairing import learned_from
 from whatwhere.progress import Reporter
-from whatwhere.training.hardware import Hardware
-from whatwhere.training.run import fingerprint
 
 _LONG = 2000  # From so many pictures, a log gets lines on the progress.
 
@@ -76,17 +76,17 @@ class Metrics:
         for name in names:
             _ = self._network if name in ("is", "fid") else self._detector if name in ("detector", "soa") else None
 
-    def _see(self, source: Source, task: str) -> inception.Seen:
+    def _see(self, source: Source, task: str) -> inception.Outputs:
         prompts, network = source.everything(), self._network
         with self._counter(task, len(prompts)) as counted:
             return network(counted(images_of(source, prompts)))
 
     @cached_property
-    def _seen(self) -> tuple[inception.Seen, inception.Seen]:
+    def _seen(self) -> tuple[inception.Outputs, inception.Outputs]:
         """The drawn and the real."""
         basis = [sample.digest for sample in self.real.data], self._network.key
         real = kept("inception", basis, lambda: self._see(self.real, "Features of real photos")._asdict())
-        return self._see(self.drawn, "Features"), inception.Seen(**real)
+        return self._see(self.drawn, "Features"), inception.Outputs(**real)
 
     def _inception_protocol(self) -> dict[str, Any]:
         network, count = self._network, len(self._seen[0].features)

@@ -15,11 +15,11 @@ from whatwhere.data.dataset import Dataset
 from whatwhere.evaluation.papers.protocol import SPLITS
 from whatwhere.evaluation.section import figure
 from whatwhere.evaluation.store import weight_sum
+from whatwhere.hardware import Hardware
 from whatwhere.models.captions import Reader
 from whatwhere.models.model import Model
 from whatwhere.pixels import signed, stacked
 from whatwhere.text.words import words_of
-from whatwhere.training.hardware import Hardware
 
 RIVALS = 99
 _IMAGES, _CAPTIONS = 16, 512

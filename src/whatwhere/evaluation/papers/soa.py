@@ -10,8 +10,8 @@ import numpy as np
 
 from whatwhere.data.coco_classes import COCO_LABELS
 from whatwhere.data.dataset import Dataset, Sample
-from whatwhere.data.folder import lines_of, read_text
-from whatwhere.data.pickles import read_pickle
+from whatwhere.data.reading.folder import lines_of, read_text
+from whatwhere.data.reading.pickles import read_pickle
 from whatwhere.errors import WhatwhereError
 from whatwhere.evaluation.papers.coco_labels import coco_number
 from whatwhere.evaluation.papers.sources import Prompt

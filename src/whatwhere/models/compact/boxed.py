@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from whatwhere.data.batches import Closeups, Layout
+from whatwhere.data.feeding.batches import Closeups, Layout
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.closeups import crops_of, sharp_ground, visible
 from whatwhere.models.compact.generator import CompactGenerator

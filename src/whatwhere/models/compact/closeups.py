@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from whatwhere.data.batches import Closeups, Layout
+from whatwhere.data.feeding.batches import Closeups, Layout
 from whatwhere.models.compact.generator import CompactGenerator
 from whatwhere.models.compact.losses import box_map
 from whatwhere.models.compact.smoothing import enlarged, filled, misses

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from whatwhere.data.batches import Feed, turns_of
 from whatwhere.data.dataset import Dataset
+from whatwhere.data.feeding.batches import Feed, turns_of
 from whatwhere.data.holdout import select
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.generator import CompactGenerator

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whatwhere.data.augment import in_mirror
-from whatwhere.data.batches import Layout
+from whatwhere.data.feeding.augment import in_mirror
+from whatwhere.data.feeding.batches import Layout
 from whatwhere.data.spec import ENOUGH_PLACED, WHOLE
 from whatwhere.models.compact.edges import AMOUNTS, matching_amount, steepened, steepness_in
 from whatwhere.models.compact.generator import CUT_OFF, GEOMETRY, SHAPE, CompactGenerator

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from whatwhere.data.batches import Layout
+from whatwhere.data.feeding.batches import Layout
 from whatwhere.data.keypoints import VISIBLE
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import UnreadText

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from whatwhere.data.batches import Layout
+from whatwhere.data.feeding.batches import Layout
 from whatwhere.nn.warp import grow
 
 Losses = dict[str, Tensor]

@@ -11,7 +11,7 @@ from torch.nn.utils.parametrizations import spectral_norm
 
 from whatwhere.models.compact.layers import SLOPE, widen
 from whatwhere.models.compact.teachers import Tone
-from whatwhere.text.vision import pyramid, pyramid_channels
+from whatwhere.pretrained.vision import pyramid, pyramid_channels
 
 
 class Patches(NamedTuple):

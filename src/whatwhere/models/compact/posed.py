@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from whatwhere.data.batches import Layout
+from whatwhere.data.feeding.batches import Layout
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.cutout import cut_out
 from whatwhere.models.compact.generator import CompactGenerator

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from whatwhere.data.batches import Batch, Batches, Layout
 from whatwhere.data.dataset import Sample
+from whatwhere.data.feeding.batches import Batch, Batches, Layout
 from whatwhere.data.keypoints import VISIBLE
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.boxed import BoxTeacher, Shown

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from whatwhere.data.batches import Batch
+from whatwhere.data.feeding.batches import Batch
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.camera import measure_slips
 from whatwhere.models.compact.generator import CompactGenerator

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from whatwhere.data.batches import Batch
+from whatwhere.data.feeding.batches import Batch
 from whatwhere.models.compact.boxed import Shown
 from whatwhere.models.compact.edges import noise_in
 from whatwhere.models.compact.fitting import Coded, Edged, fit_boxed, fit_edges, fit_posed, fit_scenes, pose_facts

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from whatwhere.data.batches import Batch, Layout
+from whatwhere.data.feeding.batches import Batch, Layout
 from whatwhere.data.keypoints import HIDDEN, OPEN, VISIBLE
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import UnreadText

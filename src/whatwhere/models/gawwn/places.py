@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from whatwhere.data.batches import Layout
+from whatwhere.data.feeding.batches import Layout
 from whatwhere.data.keypoints import VISIBLE
 from whatwhere.nn.warp import at_least, paste, placement
 

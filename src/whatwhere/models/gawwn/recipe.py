@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from whatwhere.data.batches import Batch, Batches
+from whatwhere.data.feeding.batches import Batch, Batches
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.adversarial import adam, halving, start_statistics
 from whatwhere.models.family import Phase, Recipe, Update, trainable

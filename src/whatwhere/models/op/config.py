@@ -16,8 +16,8 @@ from whatwhere.models.op.objects import LabelEmbedding
 from whatwhere.models.op.recipe import OpRecipe
 from whatwhere.models.op.stages import AttentionStages, FirstStage, SecondStage, Stages
 from whatwhere.models.paper_config import PaperConfig
+from whatwhere.pretrained.vision import DAMSM_BACKBONE
 from whatwhere.scene import SceneObject
-from whatwhere.text.vision import DAMSM_BACKBONE
 
 _Widths = Annotated[tuple[PositiveInt, PositiveInt, PositiveInt], Commas]
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from whatwhere.data.batches import Layout
+from whatwhere.data.feeding.batches import Layout
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.captions import Reader
 from whatwhere.models.family import Generator, Input, Request

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from whatwhere.data.batches import Layout
+from whatwhere.data.feeding.batches import Layout
 from whatwhere.data.spec import DataSpec
 from whatwhere.nn.blocks import Activation, Block, relu, ups
 from whatwhere.nn.layers import Dense, tile

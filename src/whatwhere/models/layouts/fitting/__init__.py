@@ -4,8 +4,8 @@ import statistics
 
 import numpy as np
 
-from whatwhere.data.batches import Feed
 from whatwhere.data.dataset import Dataset, Sample
+from whatwhere.data.feeding.batches import Feed
 from whatwhere.data.spec import ENOUGH_PLACED, WHOLE, DataSpec
 from whatwhere.models.layouts.boxes import Proposals
 from whatwhere.models.layouts.fitting.examples import Cameras, examples_of

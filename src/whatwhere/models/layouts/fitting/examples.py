@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from whatwhere.data.augment import aimed, cut_view
-from whatwhere.data.batches import Feed
 from whatwhere.data.dataset import Dataset, Sample
+from whatwhere.data.feeding.augment import aimed, cut_view
+from whatwhere.data.feeding.batches import Feed
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.layouts.camera import Camera
 from whatwhere.models.layouts.dice import Floats, Ints

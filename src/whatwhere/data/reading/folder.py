@@ -10,8 +10,8 @@ from typing import NamedTuple
 from whatwhere.data.dataset import Problem
 from whatwhere.data.images import SUFFIXES
 from whatwhere.data.limits import read_bytes
-from whatwhere.data.records import Record
-from whatwhere.data.splits import split_mentioned, split_named, split_of_folders
+from whatwhere.data.reading.records import Record
+from whatwhere.data.reading.splits import split_mentioned, split_named, split_of_folders
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import RUN_RECORD, SYNTH_RECORD
 

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from whatwhere.data.boxes import cropped
 from whatwhere.data.dataset import Dataset, Problem, Sample, attribute_values, unite_groups
-from whatwhere.data.folder import malformed
 from whatwhere.data.formats import SUPPORTED
 from whatwhere.data.images import ImageInfo
-from whatwhere.data.inspecting import inspect_ahead
-from whatwhere.data.locating import Entry, locate
-from whatwhere.data.merging import merged_objects
-from whatwhere.data.records import Record
-from whatwhere.data.splits import strictest
+from whatwhere.data.reading.boxes import cropped
+from whatwhere.data.reading.folder import malformed
+from whatwhere.data.reading.inspecting import inspect_ahead
+from whatwhere.data.reading.locating import Entry, locate
+from whatwhere.data.reading.merging import merged_objects
+from whatwhere.data.reading.records import Record
+from whatwhere.data.reading.splits import strictest
 from whatwhere.errors import WhatwhereError
 from whatwhere.scene import Scene, explain
 

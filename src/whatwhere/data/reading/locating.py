@@ -4,15 +4,15 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from whatwhere.data.boxes import refuse_crowded, refuse_fractions
-from whatwhere.data.broken import doubtful_images, refuse_lost_split
 from whatwhere.data.dataset import Problem, Split
-from whatwhere.data.folder import IMAGE_FOLDERS, Folder, Match, Parts, fold, parts_of, stem_of
 from whatwhere.data.formats import READERS, SUPPORTED, caption_files, split_lists
 from whatwhere.data.formats.outlines import complete_parts
 from whatwhere.data.images import UNREAD_SUFFIXES
-from whatwhere.data.records import Record
-from whatwhere.data.splits import split_mentioned, split_named, split_of_folders, strictest
+from whatwhere.data.reading.boxes import refuse_crowded, refuse_fractions
+from whatwhere.data.reading.broken import doubtful_images, refuse_lost_split
+from whatwhere.data.reading.folder import IMAGE_FOLDERS, Folder, Match, Parts, fold, parts_of, stem_of
+from whatwhere.data.reading.records import Record
+from whatwhere.data.reading.splits import split_mentioned, split_named, split_of_folders, strictest
 from whatwhere.errors import WhatwhereError
 
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from whatwhere.data.boxes import Labelled, clean_boxes
 from whatwhere.data.dataset import Problem
 from whatwhere.data.images import ImageInfo
-from whatwhere.data.records import Record
+from whatwhere.data.reading.boxes import Labelled, clean_boxes
+from whatwhere.data.reading.records import Record
 
 _AGREE = 0.01  # Copies of a box agree within this fraction of the image, as formats round in different ways.
 _SAME_OBJECT = 0.5  # The least intersection over union at which two files mean one object.

@@ -12,9 +12,9 @@ from torch.nn import functional as F
 
 from whatwhere.errors import WhatwhereError
 from whatwhere.extras import require
-from whatwhere.text.folding import folded
-from whatwhere.text.hub import WEIGHTS, loading, need, read_json
-from whatwhere.text.inception import Inception
+from whatwhere.pretrained.folding import folded
+from whatwhere.pretrained.hub import WEIGHTS, loading, need, read_json
+from whatwhere.pretrained.inception import Inception
 
 DAMSM_BACKBONE = "inception_v3.tv_in1k"
 EMBEDDING_BACKBONE = "mobilenetv3_small_100.lamb_in1k"
@@ -24,7 +24,7 @@ _KIND = "image backbone"
 _STRIDE = 16
 
 
-class Seen(NamedTuple):
+class ImageFeatures(NamedTuple):
     regions: Tensor
     """[B, C, h, w]: the last map at stride 16."""
     whole: Tensor
@@ -87,7 +87,7 @@ def _probe(size: int) -> Tensor:
 
 @functools.cache
 def vision_channels(name: str) -> tuple[int, int]:
-    """The channels of `Seen.regions` and of `Seen.whole`."""
+    """The channels of `ImageFeatures.regions` and of `ImageFeatures.whole`."""
     network, place = _outline(name)
     return network.feature_info[place]["num_chs"], network.num_features
 
@@ -167,10 +167,10 @@ class Vision(nn.Module):
                 )
             return network(images.expand(-1, 3, -1, -1).to(dtype).contiguous(memory_format=torch.channels_last))
 
-    def forward(self, images: Tensor) -> Seen:
+    def forward(self, images: Tensor) -> ImageFeatures:
         """Under autocast, the results are in its precision."""
         regions, whole, _ = self._run(images)
-        return Seen(regions, whole)
+        return ImageFeatures(regions, whole)
 
     def summary(self, images: Tensor) -> Tensor:
         """The classifier's input, in fp32."""

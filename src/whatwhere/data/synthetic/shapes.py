@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from whatwhere.data.shapes_geometry import EYE, Solid, floor_at
-from whatwhere.data.shapes_render import COLORS, Renderer
+from whatwhere.data.synthetic.rendering import COLORS, Renderer
+from whatwhere.data.synthetic.solids import EYE, Solid, floor_at
 from whatwhere.data.writers.coco import write_coco
 from whatwhere.errors import WhatwhereError
 from whatwhere.scene import Scene, SceneObject, suggest

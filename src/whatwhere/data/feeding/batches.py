@@ -14,9 +14,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from whatwhere.data.augment import aimed, cover, cut_view
-from whatwhere.data.cache import ImageCache, closeups
 from whatwhere.data.dataset import Dataset, Sample
+from whatwhere.data.feeding.augment import aimed, cover, cut_view
+from whatwhere.data.feeding.cache import ImageCache, closeups
 from whatwhere.data.keypoints import VISIBLE, point_array
 from whatwhere.data.spec import DataSpec
 from whatwhere.pixels import signed

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from whatwhere.data.shapes_geometry import EYE, FIELD_OF_VIEW, TARGET, Floats, Solid
+from whatwhere.data.synthetic.solids import EYE, FIELD_OF_VIEW, TARGET, Floats, Solid
 from whatwhere.extras import require
 
 COLORS = {

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from whatwhere.text.folding import fold
+from whatwhere.pretrained.folding import fold
 
 
 def _linear(layer: Any) -> nn.Conv2d:

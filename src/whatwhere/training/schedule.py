@@ -19,7 +19,7 @@ class Position(BaseModel):
     """The steps taken in phases that train the generator itself."""
 
 
-class Plan:
+class Schedule:
     """A budget, shared out among the phases. Without one, each phase runs for its epochs over `images`."""
 
     def __init__(self, phases: list[Phase], budget: Budget | None, images: int) -> None:

@@ -28,7 +28,7 @@ Pictures = list[tuple[Image.Image, Scene]]
 _HELD_OUT, _MOST_PROBED, _WORDS = 0.1, 800, 300
 
 
-class Figures:
+class PosedStudy:
     """A study of one kind of posed object. Its held-out photos are those with a caption, if any have one."""
 
     def __init__(self, lab: Lab, name: str, data: Dataset) -> None:

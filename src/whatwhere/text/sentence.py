@@ -14,8 +14,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from whatwhere.errors import WhatwhereError
 from whatwhere.extras import require
+from whatwhere.pretrained.hub import WEIGHTS, find, loading, need, quiet, read_json
 from whatwhere.text.encoder import Text, TextEncoder, describe_unread
-from whatwhere.text.hub import WEIGHTS, find, loading, need, quiet, read_json
 
 _KIND = "sentence encoder"
 _TOKENS = 512

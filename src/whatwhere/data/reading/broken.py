@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from whatwhere.data.dataset import Problem
-from whatwhere.data.folder import Folder, Parts, stem_of
-from whatwhere.data.records import Record
-from whatwhere.data.splits import split_mentioned
+from whatwhere.data.reading.folder import Folder, Parts, stem_of
+from whatwhere.data.reading.records import Record
+from whatwhere.data.reading.splits import split_mentioned
 
 _ANNOTATIONS = re.compile(rb"annot|instances|label|image|file_?name|box|object|shapes|licenses|categories", re.I)
 

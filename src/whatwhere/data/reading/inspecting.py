@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from whatwhere.data.images import WORKERS, ImageInfo, are_small, inspect_images
-from whatwhere.data.workers import Crashed, in_processes
+from whatwhere.data.reading.workers import Crashed, in_processes
 from whatwhere.errors import WhatwhereError
 
 MANY_FILES = 8000

@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 from torch.nn import functional as F
 
 from whatwhere.errors import WhatwhereError
-from whatwhere.text.pretrained import SentenceEncoder, sentence_size
+from whatwhere.text.sentence import SentenceEncoder, sentence_size
 
 transformers = pytest.importorskip("transformers")
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from whatwhere.data.augment import LEAST_VISIBLE
 from whatwhere.data.dataset import Problem
+from whatwhere.data.feeding.augment import LEAST_VISIBLE
 from whatwhere.data.images import Crop, ImageInfo
-from whatwhere.data.records import Corners, Points, Record
+from whatwhere.data.reading.records import Corners, Points, Record
 from whatwhere.errors import WhatwhereError
 from whatwhere.scene import MAX_OBJECTS
 

@@ -1,0 +1,1 @@
+"""From samples to the batches of a training step."""

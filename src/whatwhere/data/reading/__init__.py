@@ -1,0 +1,1 @@
+"""From a folder in any format to checked samples."""
