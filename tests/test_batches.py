@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import whatwhere
 from whatwhere import Dataset, Scene
+from whatwhere.data import dataset
 from whatwhere.data.feeding import cache
 from whatwhere.data.feeding.augment import cut_view
 from whatwhere.data.feeding.batches import Batches, Feed
@@ -146,8 +147,8 @@ def test_every_image_is_used_once_before_any_is_used_again(data, tmp_path):
 
 
 def test_images_are_decoded_once_and_a_stale_cache_is_never_read(data, tmp_path, monkeypatch):
-    decoded, load_image = [], cache.load_image
-    monkeypatch.setattr(cache, "load_image", lambda *arguments: decoded.append(1) or load_image(*arguments))
+    decoded, load_image = [], dataset.load_image
+    monkeypatch.setattr(dataset, "load_image", lambda *a, **k: decoded.extend(a[2:3]) or load_image(*a, **k))
     for _ in range(2):
         assert np.array_equal(cache.ImageCache(data, [s.size for s in data], 3, tmp_path)[7], data[7].image)
     assert len(decoded) == 30

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -226,8 +227,10 @@ def test_a_diverging_run_with_local_codes_gives_the_usual_error(make_toys, tmp_p
         whatwhere.train(make_toys(), tmp_path, steps=20, batch_size=2, settings=settings, quiet=True)
 
 
-def test_exact_fp32_restores_the_callers_precision(monkeypatch):
-    monkeypatch.setattr(matmul := torch.backends.cuda.matmul, "fp32_precision", "tf32")
+def test_exact_fp32_restores_the_callers_precision(request):
+    matmul = torch.backends.cuda.matmul
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = "tf32"
     with exact_fp32(torch.device("cuda")):
         assert matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "ieee"
     assert matmul.fp32_precision == "tf32"

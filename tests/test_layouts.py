@@ -234,8 +234,8 @@ def test_a_trained_model_carries_its_layouts(toy_run):
     ("options", "words"),
     [
         ({"seed": -1}, "seed: "),
-        ({"balance": 2}, "balance: give a number from 0"),
-        ({"balance": float("nan")}, "balance: give a number from 0"),
+        ({"balance": 2}, "balance runs from 0"),
+        ({"balance": float("nan")}, "balance runs from 0"),
         ({"size": (0, 5)}, "size: give the photo's width"),
         ({"caption": "a disc"}, "trained without captions"),
     ],

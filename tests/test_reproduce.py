@@ -21,8 +21,7 @@ from whatwhere import Dataset, Scene, SceneObject, WhatwhereError
 from whatwhere.cli import main
 from whatwhere.data.synthetic import shapes
 from whatwhere.data.synthetic.multi_mnist import BOTTOM, read_mnist
-from whatwhere.experiments import lab
-from whatwhere.experiments import posed
+from whatwhere.experiments import lab, posed
 from whatwhere.experiments.api import STUDIES
 from whatwhere.experiments.changes import change
 from whatwhere.experiments.digit_layouts import digit_judge, layouts

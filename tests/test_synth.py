@@ -210,7 +210,7 @@ def test_an_interrupted_run_leaves_nothing(monkeypatch, tmp_path, digits):
         ({"format": "yolov8"}, "Did you mean 'yolo'"),
         ({"image_format": "jpeg"}, "Did you mean 'jpg'"),
         ({"seed": -1}, "from 0 up"),
-        ({"balance": float("nan")}, "not in that range"),
+        ({"balance": float("nan")}, "balance runs from 0"),
         ({"captions": ["a three"]}, "without captions"),
         ({"with_data": "nowhere"}, "does not exist"),
     ],
