@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -16,7 +17,7 @@ from whatwhere.data.reading.api import Data, as_dataset
 from whatwhere.data.spec import DataSpec
 from whatwhere.errors import WhatwhereError
 from whatwhere.hardware import Hardware, enough_memory
-from whatwhere.models.family import Budget, Config
+from whatwhere.models.family import Budget, Config, Recipe
 from whatwhere.models.header import Ancestor, Header, Provenance
 from whatwhere.models.layouts.fitting import fit_layouts
 from whatwhere.models.model import Model
@@ -81,6 +82,64 @@ def _batches(
     return batches
 
 
+class _Start(NamedTuple):
+    config: Config
+    spec: DataSpec | None
+    """Known only where a run continues with the same settings."""
+    origin: str | None
+    parent: Parent | None
+    ancestors: list[Ancestor]
+
+
+def _start(run: Run, preset: str, config: Config, chosen: set[str], init: str | Path | None) -> _Start:
+    """Whether the run continues, starts from a model or starts afresh. The user has set the `chosen` settings."""
+    origin = None if init is None else str(Path(init))
+    if (stored := run.stored()) and run.checkpoint.exists():
+        # What the run took from other models is in its checkpoint, and those may have moved or changed since.
+        spec = None
+        if (stored.preset, stored.asked) == (preset, config.model_dump(mode="json")):
+            config, spec = configure(preset, stored.config), stored.spec
+        elif stored.init:
+            config = shaped(config, stored.config, chosen)
+        return _Start(config, spec, origin or stored.init, None, stored.ancestors)
+    if init is None:
+        return _Start(config, None, None, None, [])
+    parent = Parent.read(init, preset)
+    return _Start(shaped(config, parent.header.config, chosen), None, origin, parent, parent.ancestors)
+
+
+def _seeded_recipe(config: Config, spec: DataSpec, training: Dataset, fresh: bool) -> Recipe:
+    counts = training.labels
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.seed)
+        recipe = config.recipe(spec, [counts.get(label, 0) for label in spec.labels])
+        if fresh:
+            torch.default_generator.manual_seed(config.seed)
+            recipe.draw_weights()
+    return recipe
+
+
+def _header(record: Record, training: Dataset, state: State) -> Header:
+    hardware, processes = state.hardware, state.ranks.count
+    provenance = Provenance(
+        data=training.name,
+        images=len(training),
+        objects=sum(training.labels.values()),
+        credit=record.credit,
+        terms=record.terms,
+        device=hardware.name if processes == 1 else f"{processes} x {hardware.name}",
+        precision=hardware.precision,
+        merge_labels=record.merge_labels,
+        resplit=record.resplit,
+        image_hashes=[sample.digest for sample in training],
+        ancestors=record.ancestors,
+    )
+    parameters = state.recipe.parameter_counts()
+    return Header(
+        preset=record.preset, config=record.config, spec=record.spec, parameters=parameters, provenance=provenance
+    )
+
+
 def train(
     data: Data,
     out: str | Path,
@@ -124,18 +183,8 @@ def train(
         if merge_labels is not None:
             everything = relabelling.merge_labels(everything, merge_labels)
         reporter.say(summary(everything))
-        run, asked, spec = Run(Path(out).expanduser()), config.model_dump(mode="json"), None
-        origin, parent, ancestors = None if init is None else str(Path(init)), None, list[Ancestor]()
-        if (stored := run.stored()) and run.checkpoint.exists():
-            # What the run took from other models is in its checkpoint, and those may have moved or changed since.
-            origin, ancestors = origin or stored.init, stored.ancestors
-            if (stored.preset, stored.asked) == (preset, asked):
-                config, spec = configure(preset, stored.config), stored.spec
-            elif stored.init:
-                config = shaped(config, stored.config, {*given, *settings})
-        elif init is not None:
-            parent = Parent.read(init, preset)
-            config, ancestors = shaped(config, parent.header.config, {*given, *settings}), parent.ancestors
+        run, asked = Run(Path(out).expanduser()), config.model_dump(mode="json")
+        config, spec, origin, parent, ancestors = _start(run, preset, config, {*given, *settings}, init)
         if note := seen_before(ancestors, everything):
             reporter.say(f"Note: {note}")
         usable = config.usable(everything)
@@ -162,35 +211,13 @@ def train(
             held_out=held_out,
         )
         with run.claimed(record) if ranks.leads else nullcontext(record) as record:
-            counts = training.labels
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(config.seed)
-                recipe = config.recipe(spec, [counts.get(label, 0) for label in spec.labels])
-                if not run.checkpoint.exists():
-                    torch.default_generator.manual_seed(config.seed)
-                    recipe.draw_weights()
+            recipe = _seeded_recipe(config, spec, training, fresh=not run.checkpoint.exists())
             if parent:
                 share = parent.bequeath(recipe)
                 reporter.say(f"Starting from {init}, which gives {share:.0%} of the generator's weights.")
             state = State(recipe, config, hardware, ranks)
             batches = _batches(training, spec, run, config.seed, state, reporter)
-            provenance = Provenance(
-                data=training.name,
-                images=len(training),
-                objects=sum(counts.values()),
-                credit=record.credit,
-                terms=record.terms,
-                device=hardware.name if ranks.count == 1 else f"{ranks.count} x {hardware.name}",
-                precision=hardware.precision,
-                merge_labels=record.merge_labels,
-                resplit=resplit,
-                image_hashes=[sample.digest for sample in training],
-                ancestors=ancestors,
-            )
-            parameters = recipe.parameter_counts()
-            header = Header(
-                preset=preset, config=record.config, spec=spec, parameters=parameters, provenance=provenance
-            )
+            header = _header(record, training, state)
             final = batches[state.phases[-1].feed]
             if run.checkpoint.exists():
                 state.restore(run.checkpoint)
