@@ -27,6 +27,7 @@ class Case(NamedTuple):
         return [f"kind {number}" for number in range(self.labels)]
 
 
+_LARGEST = 100  # Pixels. On a sharp photo, a larger object is refused as too blurry.
 USUAL = "usual"
 CASES = {
     USUAL: Case(),
@@ -45,7 +46,7 @@ CASES = {
 def _discs(case: Case) -> Iterator[tuple[Image.Image, Scene]]:
     rng, (width, height), names = np.random.default_rng(0), case.photo, case.names
     colours, grain = rng.integers(0, 256, (case.labels, 3)), rng.integers(120, 136, (height + 64, width, 3), np.uint8)
-    most = min(0.25, 0.55 / math.sqrt(case.objects)) * height
+    most = min(min(0.25, 0.55 / math.sqrt(case.objects)) * height, _LARGEST)
     for _ in range(case.images):
         image, objects = Image.fromarray(grain[rng.integers(64) :][:height]), []
         for label in rng.integers(case.labels, size=case.objects).tolist():

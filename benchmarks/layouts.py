@@ -13,6 +13,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.stats import wasserstein_distance
 
 import whatwhere
+from whatwhere.corners import intersection_over_union
 from whatwhere.data.dataset import Dataset
 from whatwhere.data.feeding.batches import Feed
 from whatwhere.data.holdout import select, with_splits
@@ -88,9 +89,7 @@ def nearest(layouts: Layouts, training: Layouts) -> float:
     """The median, over layouts, of the best match in training: the mean IoU of objects that are paired by label."""
 
     def match(one: tuple[Ints, Floats], other: tuple[Ints, Floats]) -> float:
-        a, b = one[1][:, :, None], other[1][:, None]
-        shared = (np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(min=0).prod(0)
-        scores = shared / (sides(a).prod(0) + sides(b).prod(0) - shared) * (one[0][:, None] == other[0])
+        scores = intersection_over_union(one[1][:, :, None], other[1][:, None]) * (one[0][:, None] == other[0])
         return float(scores[linear_sum_assignment(scores, maximize=True)].sum() / max(scores.shape))
 
     some = [layout for layout in layouts if len(layout[0])][:COMPARED]

@@ -42,6 +42,7 @@ SMALL_BATCH = 8
 
 def literal_step(preset: str, count: int, device: str) -> Callable[[], object]:
     kind, example = (gawwn.System, gawwn.example_inputs) if preset in gawwn.PARTS else (System, example_inputs)
+    torch.backends.cudnn.benchmark = True  # As in the authors' code.
     system, inputs = kind(preset).to(device), example(preset, count).to(device)
     return lambda: system.step(inputs)
 
@@ -97,7 +98,7 @@ def serve(pipe: Connection, preset: str, count: int, device: str, side: str) -> 
 def warm(preset: str, count: int, device: str, side: str) -> Iterator[Callable[[], tuple[float, int]]]:
     """Gives a function that has that side take a turn."""
     pipe, theirs = multiprocessing.Pipe()
-    worker = multiprocessing.get_context("spawn").Process(target=serve, args=(theirs, preset, count, device, side))
+    worker = multiprocessing.get_context("forkserver").Process(target=serve, args=(theirs, preset, count, device, side))
     worker.start()
     theirs.close()
 

@@ -7,7 +7,7 @@ import whatwhere
 
 LAYERS = [
     ["scene", "errors"],
-    ["files", "extras", "progress", "tables", "pixels"],
+    ["files", "extras", "progress", "tables", "pixels", "corners"],
     ["pictures", "clips", "scene_files", "data", "nn", "pretrained"],
     ["text", "hardware"],
     ["models", "motion"],

@@ -261,7 +261,7 @@ def test_an_object_scales_the_grain_beneath_it_and_not_the_light_or_the_colour(f
     drawn = np.array(model.draw(scene, background=Image.fromarray(photo.astype(np.uint8))), float)[22:40, 22:40]
     assert drawn[..., 0].std() == pytest.approx(6 * factor, rel=0.3)
     np.testing.assert_allclose(drawn.mean((0, 1)), photo[22:40, 22:40].mean((0, 1)), atol=1)
-    layers = flattened(*taken_apart(model, model.request([model.complete(scene)]))[0])
+    layers = flattened(*taken_apart(model.generator, model.request([model.complete(scene)]))[0])
     assert abs(np.array(layers, int) - model.draw(scene)).max() <= 1
 
 

@@ -14,7 +14,6 @@ import whatwhere
 from tests.stand_in import posed_model
 from tests.test_cli import run  # noqa: F401
 from whatwhere import Scene, WhatwhereError
-from whatwhere.models.onto import draw_onto, refuse_blur
 from whatwhere.models.photo import Photo
 from whatwhere.synthesis.stream import synthesize
 
@@ -24,6 +23,10 @@ KING = {"label": "black-king", "box": [0.45, 0.4, 0.05, 0.15]}
 @pytest.fixture(scope="module")
 def chess():
     return whatwhere.load("chess")
+
+
+def draw_onto(model, scene, photo):
+    return model.draw(scene, background=photo)
 
 
 def tiles(size, blur=0, noise=0):
@@ -148,9 +151,9 @@ def test_a_large_photo_is_scaled_down_just_as_far_as_needed(tmp_path, chess):
     for image, _ in synthesize(chess, 3, onto=data):
         drawn = Scene.model_validate_json(image.info["scene"])
         assert 256 <= image.width <= 700
-        refuse_blur(chess, drawn, Photo(image))
+        chess.onto.refuse_blur(drawn, Photo(image))
         with pytest.raises(WhatwhereError, match="blur"):
-            refuse_blur(chess, drawn, Photo(tiles((int(1.4 * image.width), int(1.4 * image.height)))))
+            chess.onto.refuse_blur(drawn, Photo(tiles((int(1.4 * image.width), int(1.4 * image.height)))))
     assert (
         "2 of 2 photos were scaled down" in whatwhere.synth(chess, tmp_path / "out", 2, onto=data, quiet=True).notes[0]
     )

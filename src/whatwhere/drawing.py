@@ -8,7 +8,6 @@ from whatwhere.errors import WhatwhereError
 from whatwhere.files import new_folder
 from whatwhere.models.family import Pathway
 from whatwhere.models.model import Model
-from whatwhere.models.onto import refuse_blur
 from whatwhere.models.photo import Photo
 from whatwhere.pictures import save_png
 from whatwhere.scene import Scene
@@ -52,7 +51,7 @@ def draw_files(
             scene["seed"] = seed + number
         completed.append(model.complete(scene, place, photo))
         if photo:
-            refuse_blur(model, completed[-1], photo, place)
+            model.onto.refuse_blur(completed[-1], photo, place)
 
     images = (model.draw(scene, off, photo) for scene in completed) if photo else model.draw_many(completed, off)
     if scenes is None or scenes.suffix.lower() == ".json":

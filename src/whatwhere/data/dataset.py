@@ -20,6 +20,9 @@ Split = Literal["train", "val", "test"]
 AttributeGroups = tuple[tuple[str, tuple[str, ...]], ...]
 """The name and the values of each group, such as `(("color", ("red", "blue")), ("shape", ("cube",)))`."""
 
+Classes = tuple[tuple[int, str], ...]
+"""A file's labels with their numbers, used or not. YOLO's count from 1 here, as COCO's usually do."""
+
 
 def unite_groups(declared: Iterable[AttributeGroups]) -> AttributeGroups:
     """All the values of declarations that name the same groups, in first-seen order. Nothing if their names differ."""
@@ -67,6 +70,8 @@ class Sample:
     """Parts that change places in a mirror, where the data declares them. A middle part is paired with itself."""
     kind: str = field(default="", repr=False)
     """What all the data set's labels are kinds of, where its format says so: CUB's species are each a `bird`."""
+    classes: Classes = field(default=(), compare=False, repr=False)
+    """Those of the file that gave its boxes, if that numbers them."""
     root: Path | None = field(default=None, compare=False, repr=False)
     """The folder of the data set that it was read from."""
     crop: Crop | None = field(default=None, repr=False)

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from whatwhere.corners import common, intersection_over_union
 from whatwhere.data.keypoints import point_array
 from whatwhere.scene import Scene
 
@@ -46,15 +47,14 @@ class Found(NamedTuple):
 
 
 def areas(corners: Floats) -> Floats:
-    return (corners[..., 2:] - corners[..., :2]).clip(0).prod(-1)
+    """0 for a box that is inside out."""
+    return common(corners.T, corners.T)
 
 
 def shared(some: Floats, others: Floats) -> Floats:
     """The area that each of `some` has in common with each of `others`."""
-    some = some[:, None]
-    return (np.minimum(some[..., 2:], others[:, 2:]) - np.maximum(some[..., :2], others[:, :2])).clip(0).prod(-1)
+    return common(some.T[:, :, None], others.T[:, None])
 
 
 def iou(some: Floats, others: Floats) -> Floats:
-    common = shared(some, others)
-    return common / (areas(some)[:, None] + areas(others) - common).clip(1e-12)
+    return intersection_over_union(some.T[:, :, None], others.T[:, None])

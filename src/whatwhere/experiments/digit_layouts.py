@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from whatwhere.data.synthetic.multi_mnist import ANYWHERE, SIZE, scatter, trim
+from whatwhere.data.synthetic.multi_mnist import ANYWHERE, composed, scatter, trim
 from whatwhere.experiments.judge import SIDE, Judge, Pixels
-from whatwhere.scene import Scene, SceneObject
+from whatwhere.scene import Scene
 
 Mnist = tuple[Pixels, Pixels]
 Rows = tuple[int, int]
@@ -45,9 +45,6 @@ def layouts(
         tries = (scatter(sizes, np.array([rows[label] for label in labels]), rng) for _ in range(_TRIES))
         if (corners := next((found for found in tries if found is not None), None)) is None:
             continue
-        canvas, boxes = Image.new("L", (SIZE, SIZE)), (np.hstack([corners, sizes]) / SIZE).tolist()
-        for ink, corner, size in zip(inks, corners.tolist(), sizes.tolist(), strict=True):
-            canvas.paste(ink.resize(size, Image.Resampling.BICUBIC), corner)
-        objects = [SceneObject(label=str(label), box=box) for label, box in zip(labels, boxes, strict=True)]
-        pictures.append((canvas, Scene(objects=objects)))
+        scaled = (ink.resize(size, Image.Resampling.BICUBIC) for ink, size in zip(inks, sizes.tolist(), strict=True))
+        pictures.append(composed(list(map(np.asarray, scaled)), labels, corners))
     return pictures

@@ -215,6 +215,20 @@ class Update(NamedTuple):
 
     optimizer: str
     losses: dict[str, Tensor]
+    unless: Tensor | None = None
+    """Where this is true, the weights stay as they are. So a GPU can decide that without stopping."""
+
+
+class Staged[Given](NamedTuple):
+    """A phase's step in two parts, so that a GPU can record the second and replay it."""
+
+    read: Callable[[Batch, torch.Generator], Given]
+    """Whatever takes more than tensors, such as reading captions."""
+    learn: Callable[[Given, torch.Generator], Iterator[Update]]
+    """What it does must follow from the shapes of the tensors on the device, and it must never read their values."""
+
+    def __call__(self, batch: Batch, rng: torch.Generator) -> Iterator[Update]:
+        yield from self.learn(self.read(batch, rng), rng)
 
 
 class Progress(NamedTuple):

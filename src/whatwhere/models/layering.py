@@ -1,37 +1,36 @@
 """A layered model's pictures taken apart, so that objects can be measured, left out, or laid on something else."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from PIL import Image
 
-from whatwhere.models.family import Request
+from whatwhere.data.spec import DataSpec
+from whatwhere.models.family import Generator, Request
 from whatwhere.nn.composite import Patch, patches
 from whatwhere.nn.devices import exact_fp32
 from whatwhere.nn.grain import GRAIN_REACH, grain_of
 from whatwhere.pixels import Canvas, Levels, as_canvas, as_image, as_levels, bands_of
 
-if TYPE_CHECKING:
-    from whatwhere.models.model import Model
-
 _MOST_REACH = 8
 
 
 @torch.inference_mode()
-def taken_apart(model: "Model", request: Request, photo: Levels | None = None) -> list[tuple[Canvas, list[Patch]]]:
+def taken_apart(
+    generator: Generator, request: Request, photo: Levels | None = None
+) -> list[tuple[Canvas, list[Patch]]]:
     """For each scene, the model's own background, and the objects as they would lie on that, or on a `photo`."""
     with exact_fp32(request.layout.boxes.device):
-        backgrounds, sprites, frames = model.generator.layers(request)
-        size = model.size if photo is None else (photo.shape[2], photo.shape[1])
-        placed = iter(patches(sprites, frames, size))
+        backgrounds, sprites, frames = generator.layers(request)
+        height, width = backgrounds.shape[2:] if photo is None else photo.shape[1:]
+        placed = iter(patches(sprites, frames, (width, height)))
     scenes = [
         (background, [next(placed) for _ in scene.objects])
         for background, scene in zip(backgrounds.cpu().numpy(), request.scenes, strict=True)
     ]
     if sprites.shape[1] > backgrounds.shape[1] + 1:
-        reach = min(max(round(GRAIN_REACH * max(size) / max(model.size)), 1), _MOST_REACH)
+        reach = min(max(round(GRAIN_REACH * max(width, height) / max(backgrounds.shape[2:])), 1), _MOST_REACH)
         for background, laid in scenes:
             laid[:] = [_grained(patch, background if photo is None else photo, reach) for patch in laid]
     return scenes
@@ -52,10 +51,10 @@ def lay(beneath: Canvas, patch: Patch) -> None:
     beneath += patch.colour
 
 
-def ground_of(model: "Model", photo: Image.Image) -> Canvas:
+def ground_of(spec: DataSpec, photo: Image.Image) -> Canvas:
     """A photo at the model's size, and in its colours."""
-    small = photo.resize(model.size, Image.Resampling.BOX)
-    return as_canvas(bands_of(small.convert("L" if model.header.spec.channels == 1 else "RGB")))
+    small = photo.resize(spec.size, Image.Resampling.BOX)
+    return as_canvas(bands_of(small.convert("L" if spec.channels == 1 else "RGB")))
 
 
 def flattened(background: Canvas, laid: Sequence[Patch]) -> Image.Image:

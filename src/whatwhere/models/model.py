@@ -21,7 +21,7 @@ from whatwhere.models.family import Generator, Pathway, Request
 from whatwhere.models.header import REMEDY, Header, read_model
 from whatwhere.models.layering import ground_of
 from whatwhere.models.layouts.camera import STILL, Camera
-from whatwhere.models.onto import draw_onto
+from whatwhere.models.onto import Onto
 from whatwhere.models.photo import Photo
 from whatwhere.models.presets import configure
 from whatwhere.models.storage import write_tensors
@@ -48,7 +48,7 @@ class Model:
     def __init__(self, generator: Generator, header: Header) -> None:
         self.generator, self.header, self._device = generator.eval(), header, torch.device("cpu")
         self._numbers = {name: number for number, name in enumerate(header.spec.labels)}
-        self._completion = Completion(generator, header)
+        self._completion, self.onto = Completion(generator, header), Onto(generator, header, self.request)
 
     def __repr__(self) -> str:
         return f"Model({self.header.preset!r}, {self.size[0]}x{self.size[1]}, {len(self.labels)} labels)"
@@ -125,7 +125,8 @@ class Model:
         boxes = np.array([obj.box for obj in objects if obj.box], np.float32).reshape(-1, 4)
         layout = Layout.of([len(boxes)], np.zeros(len(boxes), np.int64), boxes).to(self._device)
         with exact_fp32(self._device):
-            return self.generator.camera_in(torch.from_numpy(ground_of(self, photo))[None].to(self._device), layout)
+            ground = torch.from_numpy(ground_of(self.header.spec, photo))
+            return self.generator.camera_in(ground[None].to(self._device), layout)
 
     def draw(
         self, scene: SceneLike, off: Pathway | None = None, background: Photo | Image.Image | str | Path | None = None
@@ -138,7 +139,8 @@ class Model:
         if background is None:
             return self._draw([self.complete(scene)], off)[0]
         self.check_off(off, onto_photo=True)
-        return draw_onto(self, scene, background)
+        photo = Photo.open(background)
+        return self.onto.draw(self.complete(scene, photo=photo), photo)
 
     def check_off(self, off: Pathway | None, onto_photo: bool = False) -> None:
         """Stop if this pathway cannot be switched off."""

@@ -7,7 +7,6 @@ import hashlib
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
 
 import safetensors.torch
 import torch
@@ -18,10 +17,8 @@ from torch import Tensor
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import atomic_file
 
-FORMAT = 0
-"""The version of model files and run folders. 0 means that no release has promised to keep them readable."""
-
-Header = TypeVar("Header", bound=BaseModel)
+FORMAT = 1
+"""The version of model files and run folders. Every later release must open this one: see `tests/stored/`."""
 
 
 def _checksum(tensors: Mapping[str, Tensor], header: str) -> str:
@@ -34,6 +31,8 @@ def _checksum(tensors: Mapping[str, Tensor], header: str) -> str:
 
 
 def check_format(path: Path, version: object) -> None:
+    if str(version) == "0":
+        raise WhatwhereError(f"{path} has format 0, which is from before the first release. Train the model again.")
     if str(version) != str(FORMAT):
         raise WhatwhereError(f"{path} has format {version}, and this release reads {FORMAT}. Upgrade whatwhere.")
 
@@ -47,7 +46,9 @@ def write_tensors(path: Path, kind: str, header: BaseModel, tensors: Mapping[str
         file.write(safetensors.torch.save(plain, metadata))
 
 
-def read_tensors(path: Path, kind: str, header: type[Header], remedy: str) -> tuple[Header, dict[str, Tensor]]:
+def read_tensors[Header: BaseModel](
+    path: Path, kind: str, header: type[Header], remedy: str
+) -> tuple[Header, dict[str, Tensor]]:
     """Read a file of this `kind`. If it is damaged, the error ends with `remedy`."""
     try:
         # safetensors would call a file missing that it may not read.

@@ -8,8 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from whatwhere.nn.warp import paste_weights, resample
+
+_DENSE_PIXELS = 2**24  # So many, of sprites that are as large as their canvas, are laid at once.
 
 
 class Patch(NamedTuple):
@@ -118,17 +121,44 @@ def over(sprites: Tensor, behind: Tensor) -> Tensor:
     return sprites[:, :-1].addcmul(1 - sprites[:, -1:], behind)
 
 
-def _all_at_once(canvas: Tensor, sprites: Tensor, boxes: Tensor) -> Tensor:
-    """For an exported graph, which has one canvas and no loop. Each sprite takes the memory of a whole picture."""
+def _as_large_as(canvas: Tensor, sprites: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """Each sprite's colour, and the log of its clearness, in a whole picture of its own."""
     weights = []
     for axis, side in enumerate(canvas.shape[:1:-1]):
-        pixels, start, length = torch.arange(side).to(boxes), side * boxes[:, axis], side * boxes[:, axis + 2]
+        pixels, start, length = (
+            torch.arange(side, device=boxes.device),
+            side * boxes[:, axis],
+            side * boxes[:, axis + 2],
+        )
         touched = (pixels + 1 > start[:, None]) & (pixels < (start + length)[:, None])
         weights.append(paste_weights(pixels, start, length, sprites.shape[2], 1, antialias=True) * touched[:, :, None])
     colour, opacity = resample(sprites, *weights[::-1]).split([canvas.shape[1], 1], dim=1)
+    return colour, (1 - opacity).clamp(min=1e-9).log()
+
+
+def _all_at_once(canvas: Tensor, sprites: Tensor, boxes: Tensor) -> Tensor:
+    """For an exported graph, which has one canvas and no loop."""
+    colour, clearness = _as_large_as(canvas, sprites, boxes)
     # The share of the canvas, and then of each sprite, that shows through all that is in front of it.
-    shares = F.pad((1 - opacity).clamp(min=1e-9).log(), (0, 0, 0, 0, 0, 0, 0, 1)).flip(0).cumsum(0).flip(0).exp()
+    shares = F.pad(clearness, (0, 0, 0, 0, 0, 0, 0, 1)).flip(0).cumsum(0).flip(0).exp()
     return (torch.cat([canvas, colour]) * shares).sum(0, keepdim=True)
+
+
+def _dense_chunk(canvas: Tensor, sprites: Tensor, boxes: Tensor, index: Tensor) -> Tensor:
+    colour, clearness = _as_large_as(canvas, sprites, boxes)
+    in_front = (index[:, None] == index).triu(1).to(clearness) @ clearness.flatten(1)
+    canvas = canvas * clearness.new_zeros(len(canvas), *clearness.shape[1:]).index_add(0, index, clearness).exp()
+    return canvas.index_add(0, index, colour * in_front.exp().view_as(clearness))
+
+
+def dense_composite(canvas: Tensor, sprites: Tensor, boxes: Tensor, index: Tensor) -> Tensor:
+    """As `composite`, without reading the boxes. That takes far more arithmetic, but a GPU never has to stop."""
+    most = _DENSE_PIXELS // canvas[0, 0].numel()
+    if len(sprites) <= most:
+        return _dense_chunk(canvas, sprites, boxes, index)
+    for chunk in zip(sprites.split(most), boxes.split(most), index.split(most), strict=True):
+        canvas = checkpoint(_dense_chunk, canvas, *chunk, use_reentrant=False, preserve_rng_state=False)
+    return canvas
 
 
 def composite(canvas: Tensor, sprites: Tensor, boxes: Tensor, index: Tensor) -> Tensor:
@@ -141,6 +171,8 @@ def composite(canvas: Tensor, sprites: Tensor, boxes: Tensor, index: Tensor) -> 
         return _all_at_once(canvas, sprites, boxes)
     if not len(sprites):
         return canvas
+    if canvas.is_cuda and not torch.is_inference_mode_enabled():
+        return dense_composite(canvas, sprites, boxes, index)
     placements, stacks = _stretched(sprites, boxes, index, canvas.shape[3], canvas.shape[2])
     layers = (stack.split([canvas.shape[1], 1], dim=1) for stack in stacks)
     return _Over.apply(canvas, placements, *(part for colour, opacity in layers for part in (colour, 1 - opacity)))

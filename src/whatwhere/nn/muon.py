@@ -60,6 +60,6 @@ class Muon(torch.optim.Adam):
                     state |= {"step": weight.new_zeros(()), "momentum": torch.zeros_like(weight)}
                 direction = weight.grad.lerp_(state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM)
                 matrix = orthogonal(direction.flatten(1))
-                weight.sub_(matrix.reshape(weight.shape), alpha=0.3 * group["lr"] * math.sqrt(max(matrix.shape)))
+                weight.sub_(matrix.reshape(weight.shape) * (0.3 * math.sqrt(max(matrix.shape)) * group["lr"]))
                 weight.grad = None
         super().step()

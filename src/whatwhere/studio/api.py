@@ -15,7 +15,6 @@ from pydantic import BaseModel
 from whatwhere.errors import UnreadText
 from whatwhere.models.family import Pathway
 from whatwhere.models.model import Model, explained
-from whatwhere.models.onto import require_layers
 from whatwhere.models.photo import Photo
 from whatwhere.pictures import write_png
 from whatwhere.scene import Scene, suggest
@@ -112,7 +111,7 @@ class Desk:
         if background is None:
             return None
         with explained("background"):
-            require_layers(model)
+            model.onto.require_layers()
         return self.photo(background)
 
     def keep(self, file: bytes, longest: int | None) -> Kept:

@@ -21,7 +21,6 @@ from whatwhere.data.writers.yolo import write_yolo
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import SYNTH_RECORD, new_folder
 from whatwhere.models.model import Model, as_model
-from whatwhere.models.onto import require_layers
 from whatwhere.models.pairing import as_trained, doubt
 from whatwhere.progress import Reporter
 from whatwhere.scene import suggest
@@ -80,7 +79,7 @@ def synth(
     if onto is not None:
         if whole:
             raise WhatwhereError("whole asks for scenes that are drawn from nothing. Give that or onto, not both.")
-        require_layers(model)
+        model.onto.require_layers()
     with new_folder(Path(out)) as folder:
         real = Dataset(()) if with_data is None else as_trained(model.header, with_data)
         photos = Dataset(()) if onto is None else real if onto == with_data else as_trained(model.header, onto)

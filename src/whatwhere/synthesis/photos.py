@@ -7,8 +7,8 @@ from PIL import Image
 
 from whatwhere.data.dataset import Sample
 from whatwhere.errors import WhatwhereError
-from whatwhere.models import onto
 from whatwhere.models.layouts.camera import Camera
+from whatwhere.models.onto import laid_on, longer_side, scaled
 from whatwhere.models.photo import Photo
 from whatwhere.pixels import as_canvas
 from whatwhere.scene import Scene, SceneObject
@@ -34,7 +34,7 @@ class Additions:
     """An endless row of photos with objects added. Every photo is used once before any is used again."""
 
     def __init__(self, plan: SceneSource, samples: Sequence[Sample]) -> None:
-        onto.require_layers(plan.model)
+        plan.model.onto.require_layers()
         if not samples:
             raise WhatwhereError("There is no photo to draw onto. Give data that has training images.")
         self._plan, self._samples = plan, samples
@@ -72,23 +72,23 @@ class Additions:
         """
         model, edge_width = self._plan.model, self._edge_widths[sample.digest]
         least = min(max(model.size) / max(sample.size), 1)
-        scale = max(onto.working_scale(model, scene.objects, sample.size, edge_width), least)
-        size, objects = onto.scaled(sample.size, scale), []
+        scale = max(model.onto.working_scale(scene.objects, sample.size, edge_width), least)
+        size, objects = scaled(sample.size, scale), []
         for obj in scene.objects:
-            factor = (onto.largest_side(model, obj, size, edge_width * scale) - _SLACK) / onto.longer_side(obj, size)
+            factor = (model.onto.largest_side(obj, size, edge_width * scale) - _SLACK) / longer_side(obj, size)
             objects.append(on_pixels(_shrunk(obj, factor) if 0 < factor < 1 else obj, size))
         return scene.model_copy(update={"objects": objects}), size
 
     def _add(self, scene: Scene, sample: Sample, whole: Photo | None) -> tuple[Image.Image, Scene] | None:
         model, (scene, size) = self._plan.model, self._sized(scene, sample)
         photo = whole if whole and size == sample.size else Photo(sample.resized(size))
-        bands = onto.bands_for(model, photo)
-        patches = onto.patches_for(model, scene, photo, bands)
+        bands = model.onto.bands_for(photo)
+        patches = model.onto.patches_for(scene, photo, bands)
         clear = [patch if stands_out(patch, as_canvas(bands[:, *patch.window])) else None for patch in patches]
         places, objects = seen_by_opacity(scene.objects, clear, size, sample.scene.objects)
         if not places:
             return None
-        image = onto.laid_on(bands, [patches[place] for place in places])
+        image = laid_on(bands, [patches[place] for place in places])
         image.info["scene"] = scene.model_copy(update={"objects": [scene.objects[n] for n in places]}).to_json()
         self.scaled += size != sample.size
         self.least_scale = min(self.least_scale, max(size) / max(sample.size))

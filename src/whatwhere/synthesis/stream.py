@@ -77,7 +77,8 @@ def _draw(model: Model, scenes: list[Scene]) -> Iterator[tuple[Image.Image, Visi
         sights = [seen_by_boxes(scene.objects) for scene in scenes]
         yield from zip(model.draw_many(map(_only, scenes, sights)), sights, strict=True)
         return
-    for scene, (background, patches) in zip(scenes, taken_apart(model, model.request(scenes)), strict=True):
+    parts = taken_apart(model.generator, model.request(scenes))
+    for scene, (background, patches) in zip(scenes, parts, strict=True):
         clear = [patch if stands_out(patch, background[:, *patch.window]) else None for patch in patches]
         seen = seen_by_opacity(scene.objects, clear, model.size)
         image = flattened(background, [patches[place] for place in seen.places])

@@ -77,10 +77,13 @@ class WordEncoder(TextEncoder):
         if self.training and rng is not None:
             kept = torch.rand(vectors.shape, generator=rng, device=rng.device) >= _DROPOUT
             vectors = vectors * kept.to(device) / (1 - _DROPOUT)
+        # Left to sort the captions itself, PyTorch would wait for the GPU.
+        falling, order = lengths.sort(descending=True)
+        there, back = torch.stack([order, order.argsort()]).to(device, non_blocking=True)
         with torch.autocast(device.type, enabled=False):  # On CUDA, autocast would run the LSTM in fp16, not bf16.
-            states, (last, _) = self.rnn(pack_padded_sequence(vectors, lengths, batch_first=True, enforce_sorted=False))
+            states, (last, _) = self.rnn(pack_padded_sequence(vectors[there], falling, batch_first=True))
         mask = (torch.arange(longest) < lengths[:, None]).to(device, non_blocking=True)
-        return Text(last.transpose(0, 1).flatten(1), pad_packed_sequence(states, batch_first=True)[0], mask)
+        return Text(last.transpose(0, 1).flatten(1)[back], pad_packed_sequence(states, batch_first=True)[0][back], mask)
 
     def unread(self, caption: str) -> str:
         unknown = [word for word in _WORD.findall(caption.lower()) if not self._known(word)]

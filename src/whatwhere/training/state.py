@@ -2,6 +2,7 @@
 
 import copy
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ from torch import Tensor, nn
 from whatwhere.data.feeding.batches import Batch
 from whatwhere.errors import WhatwhereError
 from whatwhere.hardware import Hardware
-from whatwhere.models.family import Config, Progress, Recipe, Update
+from whatwhere.models.family import Config, Progress, Recipe, Staged, Update
 from whatwhere.models.storage import read_tensors, write_tensors
 from whatwhere.training.ranks import Ranks
+from whatwhere.training.replay import Replays
 from whatwhere.training.schedule import Position
 
 _EMA_SHARE = 0.03  # The average reaches back over about this share of the steps so far.
@@ -39,8 +41,11 @@ class State:
         }
         self._averaging = {name: ranks.averaging(weights) for name, weights in self._weights.items()}
         self._live, self._averaged = list(recipe.generator.parameters()), list(self.average.parameters())
-        self._buffers = list(zip(self.average.buffers(), recipe.generator.buffers(), strict=True))
+        pairs = zip(self.average.buffers(), recipe.generator.buffers(), strict=True)
+        self._buffers = [(averaged, live) for averaged, live in pairs if live.is_floating_point()]
         self._rng = torch.Generator(hardware.device)
+        alone_on_cuda = hardware.device.type == "cuda" and ranks.count == 1
+        self.replays = Replays(list(self._optimizers.values())) if alone_on_cuda else None
 
     def _groups(self) -> list[dict[str, Any]]:
         return [group for optimizer in self._optimizers.values() for group in optimizer.param_groups]
@@ -57,15 +62,12 @@ class State:
         seeds = np.random.SeedSequence([self._config.seed, 3, position.step, self.ranks.rank])
         self._rng.manual_seed(int(seeds.generate_state(1)[0]))
 
-        losses: dict[str, Tensor] = {}
-        updates = current.step(batch, self._rng)
-        while True:
+        if self.replays and isinstance(step := current.step, Staged):
             with self.hardware.autocast():
-                update = next(updates, None)
-            if update is None:
-                break
-            self._apply(update)
-            losses |= {name: loss.detach() for name, loss in update.losses.items()}
+                given = step.read(batch, self._rng)
+            losses = self.replays.step(phase, lambda *args: self._follow(step.learn(*args)), given, self._rng, factor)
+        else:
+            losses = self._follow(current.step(batch, self._rng))
 
         if current.draws:
             if self._config.ema:
@@ -73,6 +75,16 @@ class State:
             position.drawing_steps += 1
         position.step, position.phase = position.step + 1, phase
         return losses
+
+    def _follow(self, updates: Iterator[Update]) -> dict[str, Tensor]:
+        losses: dict[str, Tensor] = {}
+        while True:
+            with self.hardware.autocast():
+                update = next(updates, None)
+            if update is None:
+                return losses
+            self._apply(update)
+            losses |= {name: loss.detach() for name, loss in update.losses.items()}
 
     def _apply(self, update: Update) -> None:
         weights, optimizer = self._weights[update.optimizer], self._optimizers[update.optimizer]
@@ -82,6 +94,8 @@ class State:
         loss = torch.stack(list(update.losses.values())).sum() if update.losses else 0 * weights[0].sum()
         # Naming the inputs skips the weight gradients of every other network that the loss passed through.
         self._averaging[update.optimizer](loss).backward(inputs=weights)
+        # This is how a gradient scaler tells a fused optimiser to skip a step.
+        optimizer.found_inf = None if update.unless is None else update.unless.float()  # type: ignore[attr-defined]
         optimizer.step()
         optimizer.zero_grad()
 
@@ -89,8 +103,8 @@ class State:
     def _update_average(self) -> None:
         weight = max(1 / (1 + _EMA_SHARE * self.position.drawing_steps), 1 - self._config.ema)
         torch._foreach_lerp_(self._averaged, self._live, weight)  # type: ignore[arg-type]
-        for averaged, live in self._buffers:
-            averaged.copy_(live)
+        if self._buffers:
+            torch._foreach_copy_(*zip(*self._buffers, strict=True))
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = self._networks.state_dict()

@@ -25,7 +25,7 @@ _WHOLE = np.array([[0, 0, 1, 1]], np.float32)
 _LEAST_BOX = np.array([0, 0, 1e-5, 1e-5], np.float32)  # Warps divide by the width and height.
 
 
-def _send(tensor: Tensor, device: torch.device) -> Tensor:
+def send(tensor: Tensor, device: torch.device) -> Tensor:
     """A blocking copy would wait until the GPU had finished the step before."""
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
@@ -61,7 +61,7 @@ class Layout:
         return Layout(self.count, self.index[objects], self.labels[objects], self.boxes[objects], self.points[objects])
 
     def to(self, device: torch.device) -> "Layout":
-        return Layout(self.count, *(_send(part, device) for part in (self.index, self.labels, self.boxes, self.points)))
+        return Layout(self.count, *(send(part, device) for part in (self.index, self.labels, self.boxes, self.points)))
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,8 @@ class Batch:
     closeups: "Closeups | None" = None
     extents: Tensor | None = None
     """For each image, the box of the whole photo. What lies outside it is padding."""
+    outline: "Batch | None" = None
+    """Its layout and extents on the CPU, with images of no channels. Reading these does not stop a GPU."""
 
 
 class Closeups(NamedTuple):
@@ -240,7 +242,7 @@ class Batches:
         )
 
     def _pictures(self, picks: Sequence[_Pick]) -> Batch:
-        sources = self._sent(np.array([pick.image for pick in picks]))
+        sources = send(places := torch.tensor([int(pick.image) for pick in picks]), self._device)
         if self._images is None:
             empty = Layout.of([0] * len(picks), self._labels[:0], self._boxes[:0])
             return Batch(torch.empty(len(picks), 0, 0, 0), empty, sources)
@@ -260,20 +262,21 @@ class Batches:
                 regions.append(view.placed(self._regions[objects][view.kept]))
         boxes, points = np.concatenate([v.boxes for v in views]), np.concatenate([v.points for v in views])
         layout = Layout.of(list(map(len, labels)), np.concatenate(labels), boxes, points)
-        images, layout = self._scaled(np.stack([view.pixels for view in views])), layout.to(self._device)
+        extents = torch.from_numpy(np.concatenate([view.placed(_WHOLE) for view in views])) if self._aimed else None
         return Batch(
-            images,
-            layout,
+            self._scaled(np.stack([view.pixels for view in views])),
+            layout.to(self._device),
             sources,
             object_captions=captions,
             closeups=Closeups(self._scaled(np.concatenate(near)), self._sent(np.concatenate(regions)))
             if near
             else None,
-            extents=self._sent(np.concatenate([view.placed(_WHOLE) for view in views])) if self._aimed else None,
+            extents=None if extents is None else send(extents, self._device),
+            outline=Batch(torch.empty(len(picks), 0, *self._size[::-1]), layout, places, extents=extents),
         )
 
     def _sent(self, values: np.ndarray) -> Tensor:
-        return _send(torch.from_numpy(values), self._device)
+        return send(torch.from_numpy(values), self._device)
 
     def _scaled(self, levels: NDArray[np.uint8]) -> Tensor:
         return signed(self._sent(levels).permute(0, 3, 1, 2).contiguous())

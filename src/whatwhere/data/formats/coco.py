@@ -66,6 +66,7 @@ def records(folder: Folder, path: Path, document: dict[str, Any]) -> Iterator[Re
     used = {_id(annotation.get("category_id")) for annotation in annotations} & parts.keys()
     partial = any(parts.values()) and all(parts[key] for key in used)
     attributes = _attributes(path, document)
+    classes = tuple((int(number(key)), str(c["name"])) for key, c in categories.items() if number(key).is_integer())
     for (image_id, image), line in zip(images.items(), key_lines(path, "file_name", len(images)), strict=True):
         if only_crowds := image_id in crowded and image_id not in boxes:
             problems.append(Problem("image with only a crowd, left out", path, str(image["file_name"]), line))
@@ -79,6 +80,7 @@ def records(folder: Folder, path: Path, document: dict[str, Any]) -> Iterator[Re
             line=line,
             partial=partial,
             attributes=attributes,
+            classes=classes,
         )
 
 

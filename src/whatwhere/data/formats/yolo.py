@@ -46,8 +46,11 @@ def read(folder: Folder) -> Iterator[Record]:
     poses = {skeleton: Poses(skeleton, rows) for skeleton, rows in posed.items()}
     for parent, files in by_folder.items():
         config = settings[parent]
+        classes = tuple((key + 1, name) for key, name in config.names.items())
         for path, rows in files.items():
-            yield _record(folder, path, rows, config.names, poses.get(config.skeleton))
+            record = _record(folder, path, rows, config.names, poses.get(config.skeleton))
+            record.classes = classes
+            yield record
 
 
 def _record(folder: Folder, path: Path, rows: list[Row], names: dict[int, str], poses: Poses | None) -> Record:

@@ -141,6 +141,7 @@ def _sample(path: Path, entry: Entry, image: ImageInfo, problems: list[Problem])
         text_vectors=next((record.text_vectors for record in records if record.text_vectors is not None), None),
         mirrored=next((record.mirrored for record in records if record.mirrored), ()),
         kind=next((record.kind for record in records if record.kind), ""),
+        classes=max((record.classes for record in records if record.boxes is not None), key=len, default=()),
         root=entry.root,
         crop=crop,
     )

@@ -2,6 +2,10 @@
 
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
+from whatwhere.corners import intersection_over_union
 from whatwhere.data.dataset import Problem
 from whatwhere.data.images import ImageInfo
 from whatwhere.data.reading.boxes import Labelled, clean_boxes
@@ -44,7 +48,10 @@ def _agree(ours: list[Labelled], theirs: list[Labelled]) -> bool:
 def _with_poses(ours: list[Labelled], theirs: list[Labelled]) -> tuple[list[Labelled], list[Labelled]]:
     """Ours, each with the keypoints of its closest counterpart, and those of their posed objects that have none."""
     posed = {j: found for j, found in enumerate(theirs) if found.points}
-    pairs = sorted((-_overlap(a, b), i, j) for j, b in posed.items() for i, a in enumerate(ours) if a.label == b.label)
+    if not posed:
+        return ours, []
+    overlaps = intersection_over_union(_corners(ours)[:, :, None], _corners(theirs)[:, None]).tolist()
+    pairs = sorted((-overlaps[i][j], i, j) for j, b in posed.items() for i, a in enumerate(ours) if a.label == b.label)
     partners: dict[int, Labelled] = {}
     for overlap, i, j in pairs:
         if -overlap >= _SAME_OBJECT and i not in partners and j in posed:
@@ -53,7 +60,5 @@ def _with_poses(ours: list[Labelled], theirs: list[Labelled]) -> tuple[list[Labe
     return merged, list(posed.values())
 
 
-def _overlap(a: Labelled, b: Labelled) -> float:
-    (ax, ay, aw, ah), (bx, by, bw, bh) = a.box, b.box
-    shared = max(min(ax + aw, bx + bw) - max(ax, bx), 0) * max(min(ay + ah, by + bh) - max(ay, by), 0)
-    return shared / (aw * ah + bw * bh - shared)
+def _corners(objects: list[Labelled]) -> NDArray[np.float64]:
+    return np.array([found.box for found in objects], np.float64).reshape(-1, 2, 2).cumsum(1).reshape(-1, 4).T

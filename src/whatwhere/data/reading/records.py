@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from whatwhere.data.dataset import AttributeGroups, Split
+from whatwhere.data.dataset import AttributeGroups, Classes, Split
 from whatwhere.errors import WhatwhereError
 
 Corners = tuple[float, float, float, float]
@@ -75,8 +75,9 @@ class Record:
     attributes: AttributeGroups = ()
     """The groups that the file's labels are made of."""
     mirrored: tuple[tuple[str, str], ...] = ()
+    classes: Classes = ()
     kind: str = ""
-    """This and `mirrored` are as in `Sample`."""
+    """This, `mirrored` and `classes` are as in `Sample`."""
     crop: Corners | None = None
     """The part of the upright image that is the sample, in pixels. It may reach past the edges."""
     text_vectors: NDArray[np.float32] | None = None

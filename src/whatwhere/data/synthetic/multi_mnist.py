@@ -5,7 +5,7 @@ import hashlib
 import http.client
 import urllib.request
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +103,18 @@ def scatter(sizes: NDArray[np.int64], rows: NDArray[np.int64], rng: np.random.Ge
     return corners
 
 
+def composed(
+    digits: Sequence[NDArray[np.uint8]], labels: Iterable[int], corners: NDArray[np.int64]
+) -> tuple[Image.Image, Scene]:
+    """The picture of these digits at their top-left corners, and its scene."""
+    canvas, objects = np.zeros((SIZE, SIZE), np.uint8), []
+    for digit, label, (x, y) in zip(digits, labels, corners.tolist(), strict=True):
+        height, width = digit.shape
+        canvas[y : y + height, x : x + width] = digit
+        objects.append({"label": str(label), "box": [side / SIZE for side in (x, y, width, height)]})
+    return Image.fromarray(canvas), Scene.model_validate({"objects": objects})
+
+
 def multi_mnist(
     images: NDArray[np.uint8], labels: NDArray[np.uint8], count: int, variant: str = "normal", seed: int = 0
 ) -> Iterator[tuple[Image.Image, Scene]]:
@@ -116,12 +128,7 @@ def multi_mnist(
         sizes = np.array([digit.shape[::-1] for digit in digits])
         if (corners := scatter(sizes, rows[labels[chosen]], rng)) is None:
             continue
-        canvas = np.zeros((SIZE, SIZE), np.uint8)
-        for digit, (x, y), (width, height) in zip(digits, corners, sizes, strict=True):
-            canvas[y : y + height, x : x + width] = digit
-        boxes = (np.hstack([corners, sizes]) / SIZE).tolist()
-        objects = [{"label": str(label), "box": box} for label, box in zip(labels[chosen], boxes, strict=True)]
-        yield Image.fromarray(canvas), Scene.model_validate({"objects": objects})
+        yield composed(digits, labels[chosen], corners)
         made += 1
 
 

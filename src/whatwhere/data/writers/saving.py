@@ -112,10 +112,9 @@ def _row(stem: str, suffix: str, size: tuple[int, int], grey: bool, scene: Scene
 
 
 def _encode(image: Image.Image, path: Path) -> None:
-    # After PNG's filters, a picture has few repeats but runs, and looking only for those is several times faster.
-    png: dict[str, Any] = {"pnginfo": png_text(image), "compress_type": zlib.Z_RLE}
     if path.suffix == ".png":
-        image.save(path, **png)
+        # After PNG's filters, a picture has few repeats but runs, and looking only for those is several times faster.
+        image.save(path, pnginfo=png_text(image), compress_type=zlib.Z_RLE)
     else:
         (image if image.mode == "L" else on_white(image).convert("RGB")).save(path, quality=95, subsampling=0)
 

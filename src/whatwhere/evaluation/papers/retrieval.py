@@ -25,15 +25,19 @@ RIVALS = 99
 _IMAGES, _CAPTIONS = 16, 512
 
 
+def _reader_of(model: Model) -> Reader | None:
+    return next((part for part in model.generator.children() if isinstance(part, Reader)), None)
+
+
 def damsm_of(model: Model) -> Reader | None:
     """Its DAMSM, if it has both sides of one."""
-    reader = getattr(model.generator, "reader", None)
-    return reader if isinstance(reader, Reader) and reader.projection is not None and reader.vision else None
+    reader = _reader_of(model)
+    return reader if reader and reader.projection is not None and reader.vision else None
 
 
 def taught(reader: Reader, model: Model) -> bool:
     """Whether this DAMSM's loss trained the model."""
-    own = getattr(model.generator, "reader", None)
+    own = _reader_of(model)
     if not (model.header.config.get("damsm_weight") and own and reader.encoder):
         return False
     return weight_sum(own.encoder) == weight_sum(reader.encoder)

@@ -125,8 +125,9 @@ class BoxTeacher(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """What lies behind each object, and the clutter there."""
         layout, size = shown.layout, shown.images.shape[2:]
-        behind = generator.crops(backdrop.images, layout)
-        if shown.closeups and backdrop.leeway:
+        if shown.closeups is None or not backdrop.leeway:
+            behind = generator.crops(backdrop.images, layout)
+        else:
             # In the middle there is none, or a pale object would be taken for the edge of a pale square.
             least, most = (generator.crops(limit, layout) for limit in backdrop.leeway)
             behind = crops.clamp(least, most).lerp((least + most) / 2, (2 * self.core).clamp(max=1))
@@ -171,25 +172,27 @@ class BoxTeacher(nn.Module):
         self, generator: CompactGenerator, tone: Tone, backdrop: Backdrop, rebuilt: Rebuilt, rng: torch.Generator
     ) -> Iterator[Losses]:
         """The losses of rebuilding, then the discriminator's, and then the generator's against the discriminator."""
-        (real, layout, closeups), weights, _, behind, _, encoded, _, described, local, sprites, _, shows = rebuilt
+        real, layout, closeups = rebuilt.shown
         with torch.autocast(real.device.type, enabled=False):
-            images = generator.lay(backdrop.images, whole := sprites.premultiplied(), layout)
-            losses, calm, unruly = self._rebuilding(generator, tone, images, backdrop, rebuilt, whole)
-        if local is not None:
+            images = generator.lay(backdrop.images, whole := rebuilt.sprites.premultiplied(), layout)
+            others = None if closeups is None else _neighbours(generator, images, backdrop, layout, whole)
+            losses, calm, unruly = self._rebuilding(generator, tone, images, backdrop, rebuilt, whole, others)
+        if (local := rebuilt.local) is not None:
             # A run that has diverged must get as far as the check of its losses.
             picks = calm.nan_to_num(1, 1, 1).clamp(min=1e-12).multinomial(_FLOWING, replacement=True, generator=rng)
-            errors = generator.object.flow.errors(local.detach()[picks], described.detach()[picks], rng)
+            errors = generator.object.flow.errors(local.detach()[picks], rebuilt.described.detach()[picks], rng)
             losses |= {"local_codes": overflow(local), "local_flow": errors.mean()}
 
-        chosen = weights.multinomial(min(len(weights), _JUDGED), generator=rng)
-        judged, sharp, ground = layout.take(chosen), whole[chosen], behind[chosen]
+        chosen = rebuilt.weights.multinomial(min(len(whole), _JUDGED), generator=rng)
+        judged, sharp, ground = layout.take(chosen), whole[chosen], rebuilt.behind[chosen]
         with torch.autocast(real.device.type, enabled=False):
             seen = through(sharp, generator.in_pixels(judged)) if closeups is None else sharp
             alone, matte = over(seen, ground), rebuilt.matte[chosen]
-            true = encoded.crops[chosen] - _neighbours(generator, images, backdrop, judged, sharp)
+            others = _neighbours(generator, images, backdrop, judged, sharp) if others is None else others[chosen]
+            true = rebuilt.encoded.crops[chosen] - others
             # The real one must not show the things at its rim, or the discriminator would ask for scraps of them.
             matte = matte * generator.crops(rebuilt.unshared, judged) * (1 - 4 * unruly[chosen]).relu()
-            matte = matte if shows is None else matte * shows[chosen]
+            matte = matte if rebuilt.visible is None else matte * rebuilt.visible[chosen]
             true = alone.detach().lerp(true, matte)
         yield losses
         # Half of the objects are shown on another's ground, where whatever they took from their own stands out.
@@ -248,8 +251,12 @@ class BoxTeacher(nn.Module):
         backdrop: Backdrop,
         rebuilt: Rebuilt,
         whole: Tensor,
+        neighbours: Tensor | None,
     ) -> tuple[Losses, Tensor, Tensor]:
-        """Also gives how much each object counted, and where its rim lies among other things."""
+        """Also gives how much each object counted, and where its rim lies among other things.
+
+        Closeups come with their `neighbours`, and are compared in their frames. Others are compared on the canvas.
+        """
         (real, layout, _), sprites, clutter = rebuilt.shown, rebuilt.sprites, rebuilt.clutter
         # Every object counts alike, whatever its size, except that those on a well-explained background teach best.
         calm = 1 / (0.05 + clutter.mean((1, 2, 3)))
@@ -257,11 +264,11 @@ class BoxTeacher(nn.Module):
         frames = generator.frames(layout)
         pixels = frames[:, 2:] * generator.canvas
         error, alone, core = images - real, over(whole, rebuilt.behind), self.core
-        if rebuilt.visible is None:
+        if neighbours is None or rebuilt.visible is None:
             gaps, counts = error, box_map(layout, frames, real.shape[2:], weights / (pixels + 1).prod(1))
             counts = counts * (0.5 + 0.5 * rebuilt.unshared)
         else:
-            gaps = alone + _neighbours(generator, images, backdrop, layout, whole) - rebuilt.encoded.crops
+            gaps = alone + neighbours - rebuilt.encoded.crops
             counts = (weights / generator.frame**2)[:, None, None, None] * rebuilt.visible
             counts, core = counts * (0.5 + 0.5 * generator.crops(rebuilt.unshared, layout)), core * rebuilt.visible
         cost = self.config.opacity_cost * tone.contrast * self.thrift + self.config.clutter_cost * clutter * self.rim

@@ -9,6 +9,8 @@ from whatwhere.models.compact.losses import box_map
 from whatwhere.models.compact.smoothing import enlarged, filled, misses
 from whatwhere.nn.warp import quick_crop
 
+_MOST_IN_FRONT = 12
+
 
 def _seen_from(maps: Tensor, regions: Tensor, frames: Tensor, index: Tensor, side: int) -> Tensor:
     """What each frame shows of the map `index`, which covers the region beside it."""
@@ -49,7 +51,13 @@ def visible(generator: CompactGenerator, opacity: Tensor, layout: Layout) -> Ten
     frames = generator.frames(layout)
     shown = _in_image(frames, generator.frame)
     near = (frames[:, None, :2] < frames[:, :2] + frames[:, 2:]).all(2)
-    back, front = (near & near.T & (layout.index[:, None] == layout.index)).triu(1).nonzero().unbind(1)
+    covers = (near & near.T & (layout.index[:, None] == layout.index)).triu(1)
+    if covers.is_cuda:  # Counting the pairs would make it stop.
+        front = covers.byte().topk(min(len(covers), _MOST_IN_FRONT)).indices
+        back, front = torch.arange(len(front), device=front.device)[:, None].expand_as(front).flatten(), front.flatten()
+    else:
+        back, front = covers.nonzero().unbind(1)
     if len(back):
-        shown.index_add_(0, back, _seen_from(opacity, frames[front], frames[back], front, generator.frame), alpha=-1)
+        hidden = _seen_from(opacity, frames[front], frames[back], front, generator.frame)
+        shown.index_add_(0, back, hidden * covers[back, front, None, None, None], alpha=-1)
     return shown.relu()

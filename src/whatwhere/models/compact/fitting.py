@@ -107,7 +107,7 @@ class Edged(NamedTuple):
     """For each frame, the image that it is in."""
     labels: Tensor
     conditions: Tensor
-    noise: Tensor
+    noise: Tensor | None = None
     """For each image, the deviation of a grain that `behind` lacks, and that must not pass for the objects' edges."""
 
 
@@ -121,10 +121,11 @@ def fit_edges(generator: CompactGenerator, batches: Sequence[Edged]) -> None:
         if generator.background.cluttered and behind.shape[2:] == generator.background.grain.size:
             behind = generator.background.grain(behind, np.arange(len(behind), dtype=np.uint64))
         tried = (steepened(sprites, torch.full([len(labels)], float(amount))) for amount in AMOUNTS)
-        rng = torch.Generator().manual_seed(number)
-        grain = noise[:, None, None, None] * torch.randn(images[:, :1].shape, generator=rng)
-        pictures = [images, *(composite(behind, some, frames, index) + grain for some in tried)]
-        rows.append(torch.stack([steepness_in(some, frames, index) for some in pictures], dim=1))
+        pictures = [composite(behind, some, frames, index) for some in tried]
+        if noise is not None:
+            grain = torch.randn(images[:, :1].shape, generator=torch.Generator().manual_seed(number))
+            pictures = [some.addcmul(noise[:, None, None, None], grain) for some in pictures]
+        rows.append(torch.stack([steepness_in(some, frames, index) for some in (images, *pictures)], dim=1))
     labels, table = torch.cat([batch.labels for batch in batches]), torch.cat(rows)
     real, drawn = table[:, 0], table[:, 1:]
     generator.object.steepness.fill_(matching_amount(real, drawn))

@@ -3,13 +3,13 @@
 import itertools
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from whatwhere.data.dataset import Sample
-from whatwhere.data.feeding.batches import Batch, Batches, Layout
+from whatwhere.data.feeding.batches import Batch, Batches, Layout, send
 from whatwhere.data.keypoints import VISIBLE
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.compact.boxed import BoxTeacher, Shown
@@ -21,7 +21,7 @@ from whatwhere.models.compact.scenery import LEAST_BARE, SceneTeacher, photograp
 from whatwhere.models.compact.skeleton import in_frames
 from whatwhere.models.compact.surveying import Survey
 from whatwhere.models.compact.teachers import Tone
-from whatwhere.models.family import Generator, Phase, Progress, Recipe, Update, trainable
+from whatwhere.models.family import Generator, Phase, Progress, Recipe, Staged, Update, trainable
 from whatwhere.models.layouts.camera import Camera
 from whatwhere.nn.muon import Muon, suited
 
@@ -40,6 +40,17 @@ def _next(lessons: Sequence[Iterator[Losses]]) -> Losses:
     return {name: loss for lesson in lessons for name, loss in next(lesson).items()}
 
 
+class _Sorted(NamedTuple):
+    """A batch, and what is learned from which of its parts."""
+
+    batch: Batch
+    boxed: Tensor
+    posed: Tensor
+    """Both number its objects, from back to front."""
+    grounds: Tensor | slice
+    """The images whose backgrounds are drawn."""
+
+
 class CompactRecipe(Recipe):
     generator: CompactGenerator
     watched = True
@@ -52,11 +63,12 @@ class CompactRecipe(Recipe):
         self.boxed = BoxTeacher(config, spec, generator, label_counts) if generator.has_boxed else None
         self.posed = PoseTeacher(config, spec, generator) if generator.has_posed else None
         self.tone = Tone(spec.channels)
+        self._has_pose = torch.tensor([label in spec.parts for label in spec.labels])
 
     def phases(self) -> list[Phase]:
         return [
-            Phase("rebuild", self.config.sharpen_from or 0, self._rebuild_step, _rate, self.feed),
-            Phase("sharpen", 1, self._sharpen_step, _rate, self.feed),
+            Phase("rebuild", self.config.sharpen_from or 0, Staged(self._sort, self._rebuild_step), _rate, self.feed),
+            Phase("sharpen", 1, Staged(self._sort, self._sharpen_step), _rate, self.feed),
         ]
 
     def _networks(self) -> tuple[nn.Module, nn.Module]:
@@ -127,21 +139,27 @@ class CompactRecipe(Recipe):
 
     def kinds(self, layout: Layout) -> tuple[Tensor, Tensor]:
         """Which objects are learned by their boxes, and which by their poses. One that lacks its pose is neither."""
-        posed = self.generator.posed[layout.labels] >= 0
+        posed = self._has_pose.to(layout.labels.device)[layout.labels]
         return ~posed, posed & (layout.points[:, :, 2] == VISIBLE).any(1)
 
-    def _rebuild(self, batch: Batch, rng: torch.Generator) -> tuple[Losses, list[Iterator[Losses]]]:
-        """The losses of rebuilding a batch, and the teachers' lessons, which go on from there."""
-        generator, real, layout = self.generator, batch.images, batch.layout
+    def _sort(self, batch: Batch, rng: torch.Generator) -> _Sorted:
+        outline, device = batch.outline or batch, batch.images.device
+        layout = outline.layout
         # Labelling tools record no depth order. In most photos, what reaches lower is nearer.
         order = (2 * layout.index + layout.boxes[:, 1] + layout.boxes[:, 3]).argsort(stable=True)
-        boxed, posed = Shown(real, layout, batch.closeups).take(order), layout.take(slice(0))
-        if self.posed:
-            by_box, by_pose = self.kinds(boxed.layout)
-            boxed, posed = boxed.take(by_box), boxed.layout.take(by_pose)
-        losses, lessons, bare = Losses(), [], self.scenes.bare(batch)
+        boxed, posed = (send(order[kind[order]], device) for kind in self.kinds(layout))
+        if self.boxed:
+            return _Sorted(batch, boxed, posed, slice(None))
         # Where no object needs a background to stand on, only those are drawn that can be learned from.
-        kept = slice(None) if self.boxed else bare.mean((1, 2, 3)) >= LEAST_BARE
+        grounds = (self.scenes.bare(outline).mean((1, 2, 3)) >= LEAST_BARE).nonzero()[:, 0]
+        return _Sorted(batch, boxed, posed, send(grounds, device))
+
+    def _rebuild(self, given: _Sorted, rng: torch.Generator) -> tuple[Losses, list[Iterator[Losses]]]:
+        """The losses of rebuilding a batch, and the teachers' lessons, which go on from there."""
+        generator, (batch, by_box, by_pose, kept) = self.generator, given
+        real, layout = batch.images, batch.layout
+        boxed, posed = Shown(real, layout, batch.closeups).take(by_box), layout.take(by_pose)
+        losses, lessons, bare = Losses(), [], self.scenes.bare(batch)
         if len(bare := bare[kept]):
             plain, free = self.scenes.plain(generator, self.tone, real[kept], bare, rng), bare
             if self.boxed and len(boxed.layout.labels):
@@ -153,11 +171,11 @@ class CompactRecipe(Recipe):
             lessons.append(self.posed.lesson(generator, self.tone, real, posed, rng))
         return losses | _next(lessons), lessons
 
-    def _rebuild_step(self, batch: Batch, rng: torch.Generator) -> Iterator[Update]:
-        yield Update("generator", self._rebuild(batch, rng)[0])
+    def _rebuild_step(self, given: _Sorted, rng: torch.Generator) -> Iterator[Update]:
+        yield Update("generator", self._rebuild(given, rng)[0])
 
-    def _sharpen_step(self, batch: Batch, rng: torch.Generator) -> Iterator[Update]:
-        losses, lessons = self._rebuild(batch, rng)
+    def _sharpen_step(self, given: _Sorted, rng: torch.Generator) -> Iterator[Update]:
+        losses, lessons = self._rebuild(given, rng)
         yield Update("discriminator", _next(lessons))
         yield Update("generator", losses | _next(lessons))
 

@@ -76,12 +76,12 @@ class Survey:
             self._boxed.append(Coded(layout.labels, codes, conditions, box_texts))
             if plain and live.object.steepens and self._wants_edges():
                 view = batch.images, plain.backdrop.images, live.frames(layout), layout.index
-                noise = crops.new_zeros(layout.count)
+                noise = None
                 if boxed.closeups:  # Then each is judged at the size of its frame, and not on the canvas.
                     whole = crops.new_tensor([[0, 0, 1, 1]]).expand(len(crops), -1)
                     view = crops, live.crops(view[1], layout), whole, torch.arange(len(crops))
-                    noise = noise_in(crops)
-                self._edged.append(Edged(*(part.cpu() for part in (*view, layout.labels, conditions, noise))))
+                    noise = noise_in(crops).cpu()
+                self._edged.append(Edged(*(part.cpu() for part in (*view, layout.labels, conditions)), noise))
         if recipe.posed and len((layout := posed.layout).labels):
             *_, colours, free = recipe.posed.encode(live, tone, batch.images, layout)
             codes = torch.cat([colours, free], dim=1)

@@ -33,12 +33,13 @@ class Game(nn.Module):
         """Step the discriminator, unless it is far ahead, and then score the same fakes with it."""
         judge, least = self.discriminator, self.config.rest_below
         # The score is the same in every process, so all of them skip the same updates.
-        if not least or self.fake_score > least:
+        rests = self.fake_score <= least if least else None
+        if rests is None or rests.is_cuda or not rests:
             seen = judge.see(real)
             true = is_real(judge(seen, places, text, rng))
             false = [is_fake(judge(judge.see(fake.detach()), places, text, rng))]
             false += self._mismatches(seen, places, text, rng)
-            yield Update("discriminator", {"discriminator": true + torch.stack(false).mean()})
+            yield Update("discriminator", {"discriminator": true + torch.stack(false).mean()}, rests)
         logits = judge(judge.see(fake), places, text, rng)
         if least:
             self.fake_score.lerp_(whole_batch(logits.detach()).sigmoid().mean(), 1 - _SCORE_DECAY)

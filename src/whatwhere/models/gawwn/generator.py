@@ -99,7 +99,8 @@ class BoxGenerator(GawwnGenerator):
         text = text[layout.index]
         if "object captions" in self.inputs and (rows := [row for row, some in enumerate(object_captions) if some]):
             assert self.reader is not None
-            text[rows] = self.reader.of_captions([object_captions[row] for row in rows])
+            places = torch.tensor(rows).to(text.device, non_blocking=True)
+            text[places] = self.reader.of_captions([object_captions[row] for row in rows])
         return text
 
     def encoded(self, request: Request) -> dict[str, Tensor]:

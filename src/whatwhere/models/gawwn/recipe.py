@@ -10,7 +10,7 @@ from torch import Tensor
 from whatwhere.data.feeding.batches import Batch, Batches
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.adversarial import adam, halving, start_statistics
-from whatwhere.models.family import Phase, Recipe, Update, trainable
+from whatwhere.models.family import Phase, Recipe, Staged, Update, trainable
 from whatwhere.models.gawwn.completion import CompletionGame
 from whatwhere.models.gawwn.framing import usual_margins
 from whatwhere.models.gawwn.game import Game
@@ -42,7 +42,11 @@ class GawwnRecipe(Recipe):
         if generator.reader is not None:
             generator.reader.load_given()
         rng = torch.Generator(generator.anchor.device).manual_seed(self.config.seed)
-        start_statistics(generator.painter, partial(self._draw, rng=rng), batches, self.config.batch_size or 1)
+        draw = partial(self._first_draw, rng)
+        start_statistics(generator.painter, draw, batches, self.config.batch_size or 1)
+
+    def _first_draw(self, rng: torch.Generator, batch: Batch) -> None:
+        self._draw(*self._read(batch, rng), rng)
 
     def _preparations(self) -> list[Phase]:
         reader = self.generator.reader
@@ -50,8 +54,8 @@ class GawwnRecipe(Recipe):
 
     def phases(self) -> list[Phase]:
         config = self.config
-        rate = halving(config.epochs, config.halve_every)
-        return [*self._preparations(), Phase("images", 1, self._step, rate, config.feed(self.spec), config.epochs)]
+        step, rate = Staged(self._read, self._learn), halving(config.epochs, config.halve_every)
+        return [*self._preparations(), Phase("images", 1, step, rate, config.feed(self.spec), config.epochs)]
 
     def optimizers(self) -> dict[str, torch.optim.Optimizer]:
         reader, rate = self.generator.reader, self.config.learning_rate
@@ -66,18 +70,19 @@ class GawwnRecipe(Recipe):
             "discriminator": trainable(self.game.parameters()),
         }
 
-    def _draw(self, batch: Batch, rng: torch.Generator) -> tuple[Tensor, Places, Tensor]:
-        generator, layout, averaged = self.generator, batch.layout, self.config.captions_averaged
+    def _read(self, batch: Batch, rng: torch.Generator) -> tuple[Batch, Tensor]:
+        generator, averaged = self.generator, self.config.captions_averaged
         captions = [some[:averaged] for some in batch.object_captions]
-        places, text = (
-            generator.places(layout),
-            generator.paired(generator.batch_text(batch, averaged), layout, captions),
-        )
-        noise = torch.randn(layout.count, NOISE, generator=rng, device=batch.images.device)
-        return generator.painter.train()(places, text, noise), places, text
+        return batch, generator.paired(generator.batch_text(batch, averaged), batch.layout, captions)
 
-    def _step(self, batch: Batch, rng: torch.Generator) -> Iterator[Update]:
-        fake, places, text = self._draw(batch, rng)
+    def _draw(self, batch: Batch, text: Tensor, rng: torch.Generator) -> tuple[Tensor, Places]:
+        places = self.generator.places(batch.layout)
+        noise = torch.randn(batch.layout.count, NOISE, generator=rng, device=batch.images.device)
+        return self.generator.painter.train()(places, text, noise), places
+
+    def _learn(self, given: tuple[Batch, Tensor], rng: torch.Generator) -> Iterator[Update]:
+        batch, text = given
+        fake, places = self._draw(batch, text, rng)
         yield from self.game.step(fake, batch.images, places, text, rng)
 
 
@@ -100,7 +105,8 @@ class KeypointRecipe(GawwnRecipe):
         until = sum(phase.until for phase in earlier) + config.completion_share
         feed = config.feed(self.spec)._replace(batch_size=config.completion_batch_size, pixels=False)
         rate = halving(epochs=2, every=1)  # Once, half way.
-        return [*earlier, Phase("completion", until, self._complete, rate, feed, config.completion_epochs, draws=False)]
+        step = Staged(self._poses, self._complete)
+        return [*earlier, Phase("completion", until, step, rate, feed, config.completion_epochs, draws=False)]
 
     def optimizers(self) -> dict[str, torch.optim.Optimizer]:
         rate = self.config.completion_learning_rate
@@ -109,6 +115,8 @@ class KeypointRecipe(GawwnRecipe):
             "completion discriminator": adam(self.completion_game.parameters(), rate),
         }
 
-    def _complete(self, batch: Batch, rng: torch.Generator) -> Iterator[Update]:
-        layout, text = batch.layout, self.generator.batch_text(batch, 1)
-        yield from self.completion_game.step(self.generator.completer.train(), layout.points, text[layout.index], rng)
+    def _poses(self, batch: Batch, rng: torch.Generator) -> tuple[Tensor, Tensor]:
+        return batch.layout.points, self.generator.batch_text(batch, 1)[batch.layout.index]
+
+    def _complete(self, given: tuple[Tensor, Tensor], rng: torch.Generator) -> Iterator[Update]:
+        yield from self.completion_game.step(self.generator.completer.train(), *given, rng)

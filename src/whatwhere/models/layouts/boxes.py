@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from whatwhere.corners import area
 from whatwhere.models.layouts.dice import Dice, Floats, Ints
 from whatwhere.models.layouts.tables import Kind, Order
 
@@ -19,18 +20,6 @@ _LEAST_SIDE = 0.002
 
 def sides(boxes: Floats) -> Floats:
     return boxes[2:] - boxes[:2]
-
-
-def area(boxes: Floats) -> Floats:
-    product: Floats = (boxes[2] - boxes[0]) * (boxes[3] - boxes[1])
-    return product
-
-
-def common(one: Floats, other: Floats) -> Floats:
-    """The area that both boxes cover."""
-    across, down = np.maximum(np.minimum(one[2:], other[2:]) - np.maximum(one[:2], other[:2]), 0)
-    product: Floats = across * down
-    return product
 
 
 def closeness(one: Floats, other: Floats) -> Floats:

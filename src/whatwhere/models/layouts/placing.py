@@ -6,15 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from whatwhere.models.layouts.boxes import (
-    Proposals,
-    area,
-    closeness,
-    common,
-    describe,
-    nearness,
-    relations,
-)
+from whatwhere.corners import area, common
+from whatwhere.models.layouts.boxes import Proposals, closeness, describe, nearness, relations
 from whatwhere.models.layouts.dice import Dice, Floats, Ints
 from whatwhere.models.layouts.spots import SpotOdds
 from whatwhere.models.layouts.tables import LayoutTables

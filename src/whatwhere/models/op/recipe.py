@@ -10,7 +10,7 @@ from torch import Tensor
 from whatwhere.data.feeding.batches import Batch, Batches
 from whatwhere.data.spec import DataSpec
 from whatwhere.models.adversarial import halving, start_statistics
-from whatwhere.models.family import Phase, Recipe, Update, trainable
+from whatwhere.models.family import Phase, Recipe, Staged, Update, trainable
 from whatwhere.models.header import part_of, read_model
 from whatwhere.models.op.game import Game
 from whatwhere.models.op.generator import OpGenerator
@@ -46,7 +46,10 @@ class OpRecipe(Recipe):
             stages.first.load_state_dict(part_of(read_model(stages.config.stage_one)[1], "stages"))
         rng = torch.Generator(self.generator.table.device).manual_seed(self.config.seed)
         for _, trained in self._games():
-            start_statistics(trained, partial(self._draw, trained, rng=rng), batches, self.config.batch_size or 1)
+            start_statistics(trained, partial(self._first_draw, trained, rng), batches, self.config.batch_size or 1)
+
+    def _first_draw(self, stages: Stages, rng: torch.Generator, batch: Batch) -> None:
+        self._draw(stages, *self._read(batch, rng), rng)
 
     def _games(self) -> list[tuple[Game, Stages]]:
         stages = self.generator.stages
@@ -61,7 +64,7 @@ class OpRecipe(Recipe):
             name, until = "images", 1.0
             if isinstance(last, SecondStage) and stages is not last:
                 name, until = "stage one", sum(phase.until for phase in phases) + last.config.stage_one_share
-            step, feed = partial(self._step, game, stages), game.config.feed(self.spec)
+            step, feed = Staged(self._read, partial(self._learn, game, stages)), game.config.feed(self.spec)
             rate = halving(game.config.epochs, game.config.halve_every)
             phases.append(Phase(name, until, step, rate, feed, game.config.epochs, draws=stages is last))
         return phases
@@ -79,14 +82,19 @@ class OpRecipe(Recipe):
             "discriminator": trainable(self.game.parameters()),
         }
 
-    def _draw(self, stages: Stages, batch: Batch, rng: torch.Generator) -> tuple[Drawn, Objects, Text | None]:
-        reader, objects = self.generator.reader, self.generator.objects(batch.layout)
-        text = None if reader is None else reader.of_batch(batch, rng)
-        noise = torch.randn(batch.layout.count, stages.noise_size, generator=rng, device=batch.images.device)
-        return stages.train()(objects, text, noise), objects, text
+    def _read(self, batch: Batch, rng: torch.Generator) -> tuple[Batch, Text | None]:
+        return batch, None if self.generator.reader is None else self.generator.reader.of_batch(batch, rng)
 
-    def _step(self, game: Game, stages: Stages, batch: Batch, rng: torch.Generator) -> Iterator[Update]:
-        reader, (drawn, objects, text) = self.generator.reader, self._draw(stages, batch, rng)
+    def _draw(self, stages: Stages, batch: Batch, text: Text | None, rng: torch.Generator) -> tuple[Drawn, Objects]:
+        objects = self.generator.objects(batch.layout)
+        noise = torch.randn(batch.layout.count, stages.noise_size, generator=rng, device=batch.images.device)
+        return stages.train()(objects, text, noise), objects
+
+    def _learn(
+        self, game: Game, stages: Stages, given: tuple[Batch, Text | None], rng: torch.Generator
+    ) -> Iterator[Update]:
+        reader, (batch, text) = self.generator.reader, given
+        drawn, objects = self._draw(stages, batch, text, rng)
 
         def matching() -> dict[str, Tensor]:
             if not isinstance(stages, AttentionStages) or not (weight := stages.config.damsm_weight):

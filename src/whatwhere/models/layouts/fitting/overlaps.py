@@ -7,7 +7,8 @@ from typing import get_args
 import numpy as np
 from scipy import optimize, sparse, special
 
-from whatwhere.models.layouts.boxes import STEPS, Proposals, area, closeness, common, nearness, relations
+from whatwhere.corners import area, common
+from whatwhere.models.layouts.boxes import STEPS, Proposals, closeness, nearness, relations
 from whatwhere.models.layouts.dice import Dice, Floats, Ints
 from whatwhere.models.layouts.fitting.examples import Examples, stored
 from whatwhere.models.layouts.placing import HIDDEN

@@ -1,0 +1,1 @@
+"""A package, since torch-fidelity installs another of this name, which would otherwise come first."""

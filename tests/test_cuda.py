@@ -1,0 +1,115 @@
+"""What only a GPU can show. The other tests also use one where there is one."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+import whatwhere
+from tests.test_stored import with_poses
+from whatwhere.data.feeding.batches import Batches
+from whatwhere.training.replay import Replays
+from whatwhere.training.state import State
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+
+TEXT = {"width": 1 / 24, "text_width": 1 / 16}
+CASES = {
+    "compact": {"slip": True, "stance": True},
+    "compact with local codes": {"clutter": True, "things": True, "local": True},
+    "compact with closeups": {"magnification": 2},
+    "compact with some poses": {},
+    "compact with only poses": {},
+    "op-mnist": {"width": 1 / 24},
+    "op-clevr": {"width": 1 / 24},
+    "op-stackgan-1": TEXT,
+    "op-stackgan-2": TEXT,
+    "op-attngan": {"width": 1 / 24, "vision_size": 64},
+    "gawwn-box": TEXT,
+    "gawwn-keypoints": TEXT,
+    "gawwn-pose": TEXT,
+}
+
+
+@pytest.fixture
+def train(captioned, backbone, tmp_path_factory):
+    def run(case, steps, **more):
+        preset, data = case.split()[0], list(whatwhere.read_dataset(captioned))
+        if "poses" in case or preset in ("gawwn-keypoints", "gawwn-pose"):
+            data = list(map(with_poses, data))
+        if "only" in case:
+            discs = ([obj for obj in sample.scene.objects if obj.keypoints] for sample in data)
+            data = [replace(s, scene=whatwhere.Scene(objects=some)) for s, some in zip(data, discs, strict=True)]
+        settings = CASES[case] | more | ({"vision": backbone} if preset == "op-attngan" else {})
+        options = {"preset": preset, "steps": steps, "batch_size": 4, "settings": settings, "precision": "fp32"}
+        return whatwhere.train(data, tmp_path_factory.mktemp("run"), quiet=True, **options)
+
+    return run
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_no_step_waits_for_the_gpu(train, monkeypatch, case):
+    """Only the first of a phase does, which loads networks."""
+    states, advance, at = [], State.advance, Batches.at
+
+    def strictly(work, *arguments):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            return work(*arguments)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    def step(state, phase, *rest):
+        states.append(state)
+        begun = state.position.step and phase == state.position.phase
+        return strictly(advance, state, phase, *rest) if begun else advance(state, phase, *rest)
+
+    monkeypatch.setattr(State, "advance", step)
+    monkeypatch.setattr(Batches, "at", lambda *arguments: strictly(at, *arguments))
+    train(case, 40)
+    assert states[0].replays.recordings
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_replayed_step_does_what_a_plain_one_does(train, monkeypatch, case):
+    """Each step is taken twice from the same state, since a GPU's sums are not repeatable and runs drift apart."""
+    advance, compared = State.advance, []
+
+    def twice(state, *arguments):
+        before, position = {name: part.clone() for name, part in state._tensors().items()}, state.position.model_copy()
+        recorded, losses = len(state.replays.recordings), advance(state, *arguments)
+        if recorded and before.keys() == state._tensors().keys():
+            replayed = {name: part.clone() for name, part in state._tensors().items()}
+            for name, part in state._tensors().items():
+                part.copy_(before[name])
+            vars(state.position).update(position)
+            with monkeypatch.context() as patch:
+                patch.setattr(Replays, "step", lambda self, phase, learn, given, rng, factor: learn(given, rng))
+                torch.testing.assert_close(losses, advance(state, *arguments), rtol=1e-2, atol=1e-4)
+            names = [name for name in before if name.startswith("live.") and before[name].is_floating_point()]
+            old, first, second = (
+                torch.cat([some[name].flatten() for name in names]) for some in (before, replayed, state._tensors())
+            )
+            compared.append(float((first - second).norm() / (second - old).norm()))
+        return losses
+
+    monkeypatch.setattr(State, "advance", twice)
+    train(case, 30)
+    assert len(compared) > 5 and sorted(compared)[len(compared) // 2] < 0.02
+
+
+def test_a_discriminator_that_is_far_ahead_rests(train, monkeypatch):
+    advance, moved = State.advance, []
+
+    def step(state, phase, *rest):
+        game, ahead = state.recipe.game, state.position.step % 2
+        game.fake_score.fill_(0.1 if ahead else 0.5)
+        before = torch.nn.utils.parameters_to_vector(game.parameters())
+        losses = advance(state, phase, *rest)
+        if state.phases[phase].draws:
+            moved.append((ahead, not torch.nn.utils.parameters_to_vector(game.parameters()).equal(before)))
+        return losses
+
+    monkeypatch.setattr(State, "advance", step)
+    train("gawwn-pose", 20, rest_below=0.2)
+    assert set(moved) == {(0, True), (1, False)}
