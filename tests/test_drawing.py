@@ -172,10 +172,11 @@ def test_a_foreign_or_newer_file_is_refused_by_name(toy_run, tmp_path):
     save_file({"weight": torch.zeros(1)}, path)
     with pytest.raises(WhatwhereError, match="not a whatwhere model"):
         whatwhere.load(path)
-    with safe_open(source, "pt") as file:
-        save_file(load_file(source), path, file.metadata() | {"format_version": "99"})
-    with pytest.raises(WhatwhereError, match="format 99"):
-        whatwhere.load(path)
+    for version, remedy in (("99", "Upgrade"), ("0", "Train the model again")):
+        with safe_open(source, "pt") as file:
+            save_file(load_file(source), path, file.metadata() | {"format_version": version})
+        with pytest.raises(WhatwhereError, match=f"other.safetensors has format {version}.*{remedy}"):
+            whatwhere.load(path)
 
 
 def test_a_run_named_like_a_bundled_model_is_never_passed_over(toy_model, tmp_path, monkeypatch):

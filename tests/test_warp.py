@@ -1,5 +1,7 @@
 """Crop, paste and composite, against `grid_sample` and against the formula for "over"."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from whatwhere.nn.composite import composite
+from whatwhere.nn.composite import composite, dense_composite
 from whatwhere.nn.noise import object_seeds, seeded_noise
 from whatwhere.nn.warp import crop, paste, placement
 
@@ -91,6 +93,16 @@ def test_composite_equals_over_on_whole_canvases(seed, count):
         expected[image] = layer[:2] + (1 - layer[2:]) * expected[image]
     laid = composite(canvas, F.pad(inner, (1, 1, 1, 1)), boxes, index)
     assert_same_values_and_gradients(laid, torch.stack(expected), (canvas, inner))
+
+
+@given(st.integers(0, 2**31), st.integers(1, 9), st.sampled_from([2, 100]))
+def test_the_composite_for_gpus_equals_the_other(seed, count, at_once):
+    boxes, index = scatter(seed, count)
+    boxes = torch.cat([boxes[:, :2].clamp(0, 0.9), boxes[:, 2:]], dim=1).detach()
+    canvas, sprites = random(3, 2, 50, 70), random(count, 3, 6, 6)
+    with mock.patch("whatwhere.nn.composite._DENSE_PIXELS", at_once * 50 * 70):
+        dense = dense_composite(canvas, sprites, boxes, index)
+    assert_same_values_and_gradients(dense, composite(canvas, sprites, boxes, index), (canvas, sprites))
 
 
 def test_noise_is_splitmix64():

@@ -1,26 +1,22 @@
 """Boxes as arrays with left, top, right and bottom along the first axis. The other axes are broadcast."""
 
-from typing import TypeVar
-
 import numpy as np
 from numpy.typing import NDArray
 
-Float = TypeVar("Float", np.float32, np.float64)
 
-
-def area(boxes: NDArray[Float]) -> NDArray[Float]:
+def area[Float: np.floating](boxes: NDArray[Float]) -> NDArray[Float]:
     product: NDArray[Float] = (boxes[2] - boxes[0]) * (boxes[3] - boxes[1])
     return product
 
 
-def common(one: NDArray[Float], other: NDArray[Float]) -> NDArray[Float]:
+def common[Float: np.floating](one: NDArray[Float], other: NDArray[Float]) -> NDArray[Float]:
     """The area that both boxes cover."""
     across, down = np.maximum(np.minimum(one[2:], other[2:]) - np.maximum(one[:2], other[:2]), 0)
     product: NDArray[Float] = across * down
     return product
 
 
-def intersection_over_union(one: NDArray[Float], other: NDArray[Float]) -> NDArray[Float]:
+def intersection_over_union[Float: np.floating](one: NDArray[Float], other: NDArray[Float]) -> NDArray[Float]:
     shared = common(one, other)
     share: NDArray[Float] = shared / (area(one) + area(other) - shared).clip(1e-12)
     return share

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
-
-Item = TypeVar("Item")
 
 
 class Finding(NamedTuple):
@@ -57,6 +55,6 @@ def showable(counts: Sequence[int]) -> list[int]:
     return some(fuller.tolist(), 4)
 
 
-def some(items: Sequence[Item], most: int) -> list[Item]:
+def some[Item](items: Sequence[Item], most: int) -> list[Item]:
     """At most so many, in their order, and the same ones every time. Even steps could miss a label that alternates."""
-    return [items[number] for number in np.sort(np.random.default_rng(0).permutation(len(items))[:most])]
+    return [items[number] for number in np.sort(np.random.default_rng(0).permutation(len(items))[:most]).tolist()]

@@ -1,7 +1,7 @@
 """What an experiment is and gives, and the page that it is written as."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from PIL import Image
 
@@ -10,8 +10,6 @@ from whatwhere.files import atomic_file
 from whatwhere.models.header import read_model
 from whatwhere.pictures import save_png
 from whatwhere.tables import Table, as_text
-
-Study = TypeVar("Study")
 
 
 class Figure(NamedTuple):
@@ -26,7 +24,7 @@ class Result(NamedTuple):
     pictures: Mapping[str, Figure]
 
 
-class Experiment(NamedTuple, Generic[Study]):
+class Experiment[Study](NamedTuple):
     title: str
     plans: Callable[[Study], Sequence[Plan]]
     run: Callable[[Study], Result]

@@ -6,7 +6,7 @@ import json
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from PIL import Image
@@ -28,7 +28,6 @@ MOST_SCENE_BYTES, MOST_PHOTO_BYTES = 2_000_000, 50_000_000
 _MOST_NOTES = 3
 _GONE = 499  # By custom, for a client that has left.
 
-Result = TypeVar("Result")
 Off = Annotated[Pathway | None, Query(description="Switches this pathway off.")]
 Background = Annotated[str | None, Query(description="The `id` of a photo from `/api/photos`, to draw onto.")]
 
@@ -81,14 +80,16 @@ class Desk:
         self.entries, self.album = entries, Album()
         self._turn, self._thread = asyncio.Lock(), ThreadPoolExecutor(1, "studio")
 
-    async def do(self, request: Request, work: Callable[[], Result]) -> Result:
+    async def do[Result](self, request: Request, work: Callable[[], Result]) -> Result:
         """A request whose client has left while it waited is dropped."""
         async with self._turn:
             if await request.is_disconnected():
                 raise HTTPException(_GONE, "The client has left.")
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
-    async def with_scene(self, request: Request, name: str, work: Callable[[Model, dict[str, Any]], Result]) -> Result:
+    async def with_scene[Result](
+        self, request: Request, name: str, work: Callable[[Model, dict[str, Any]], Result]
+    ) -> Result:
         body = await _read(request, MOST_SCENE_BYTES)
         return await self.do(request, lambda: work(self.model(name), parse_scene(body, "body")))
 

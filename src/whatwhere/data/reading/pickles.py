@@ -6,14 +6,12 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from whatwhere.errors import WhatwhereError
-
-_Float = TypeVar("_Float", np.float32, np.float64)
 
 
 class _Refused(Exception):
@@ -151,7 +149,7 @@ def read_pickle(path: str | Path) -> Any:
     return value
 
 
-def read_array(path: str | Path, dtype: type[_Float], axes: tuple[str, ...]) -> NDArray[_Float]:
+def read_array[Float: np.floating](path: str | Path, dtype: type[Float], axes: tuple[str, ...]) -> NDArray[Float]:
     """A pickled array, or nested lists of the same shape. `axes` names its dimensions for the error."""
     value = read_pickle(path)
     try:

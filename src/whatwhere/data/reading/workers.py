@@ -6,19 +6,17 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import TypeVar
 
 from whatwhere.errors import WhatwhereError
-
-Task = TypeVar("Task")
-Answer = TypeVar("Answer")
 
 
 class Crashed(Exception):
     """The process ended on the task whose answer was next. The argument is that task's place."""
 
 
-def in_processes(work: Callable[[Task], Answer], tasks: Sequence[Task], count: int = 1) -> Iterator[Answer]:
+def in_processes[Task, Answer](
+    work: Callable[[Task], Answer], tasks: Sequence[Task], count: int = 1
+) -> Iterator[Answer]:
     """`map`, in plain processes. `multiprocessing` would fork the caller's threads, or else run its script again."""
     command = [sys.executable, "-P", "-m", __name__]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}

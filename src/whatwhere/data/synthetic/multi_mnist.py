@@ -59,7 +59,7 @@ def _read_idx(folder: Path, name: str, rank: int) -> NDArray[np.uint8]:
     path = found[0]
     try:
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        shape = np.frombuffer(content, ">u4", count=rank, offset=4)
+        shape = np.frombuffer(content, ">u4", count=rank, offset=4).tolist()
         return np.frombuffer(content, np.uint8, offset=4 + 4 * rank).reshape(shape)
     except (OSError, EOFError, zlib.error, ValueError) as error:
         raise WhatwhereError(f"{path} is damaged or is not an IDX file ({error}). Download it again.") from error
@@ -119,7 +119,7 @@ def multi_mnist(
     images: NDArray[np.uint8], labels: NDArray[np.uint8], count: int, variant: str = "normal", seed: int = 0
 ) -> Iterator[tuple[Image.Image, Scene]]:
     """`count` pictures with their scenes. A box is the digit's ink, and boxes never overlap."""
-    rows = np.array(VARIANTS[variant])
+    rows = np.array(VARIANTS[variant], np.int64)
     rng = np.random.default_rng(seed)
     made = 0
     while made < count:

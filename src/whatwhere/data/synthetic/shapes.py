@@ -124,7 +124,7 @@ def captions(solids: Sequence[Solid], rng: np.random.Generator) -> list[str]:
         return [_phrase(frame, solids) for frame in frames]
     frames_in_any_order = ("{}", f"{_NUMBERS[len(solids) - 1]} objects: {{}}", "{} on the floor")
     return [
-        *(_phrase(frame, [solids[i] for i in rng.permutation(len(solids))]) for frame in frames_in_any_order),
+        *(_phrase(frame, [solids[i] for i in rng.permutation(len(solids)).tolist()]) for frame in frames_in_any_order),
         _phrase("left to right: {}", sorted(solids, key=lambda solid: solid.box_xyxy()[::2].sum())),
         _phrase("front to back: {}", sorted(solids, key=lambda solid: solid.y)),
     ]

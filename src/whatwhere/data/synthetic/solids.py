@@ -82,6 +82,7 @@ class Solid:
 
     def _ellipsoids(self) -> tuple[Floats, Floats]:
         """The centres and common semi-axes of ellipsoids whose convex hull is the solid: a ball, discs or points."""
+        offsets: list[tuple[float, float, float]]
         if self.shape == "sphere":
             offsets, axes = [(0, 0, 1)], (1, 1, 1)
         elif self.shape == "cylinder":

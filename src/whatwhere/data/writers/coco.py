@@ -64,9 +64,8 @@ def _document(head: Entry, saved: Saved, split: Split, annotations: Iterable[Ent
 
 def _numbered(entries: Iterable[Entry]) -> Iterator[str]:
     """The inside of a JSON list, with ids from 1."""
-    rest, number = iter(entries), itertools.count(1)
     comma = ""
-    while some := [{"id": next(number)} | entry for entry in itertools.islice(rest, 256)]:
+    for some in itertools.batched(({"id": number} | entry for number, entry in enumerate(entries, 1)), 256):
         yield comma + json.dumps(some)[1:-1]
         comma = ","
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,7 +28,6 @@ from whatwhere.progress import Reporter
 
 _LONG = 2000  # From so many pictures, a log gets lines on the progress.
 
-Item = TypeVar("Item")
 Figures = dict[str, dict[str, Any]]
 
 
@@ -46,7 +45,7 @@ class Metrics:
     cautions: list[str] = field(default_factory=list)
 
     @contextmanager
-    def _counter(self, task: str, total: int) -> Iterator[Callable[[Iterable[Item]], Iterator[Item]]]:
+    def _counter[Item](self, task: str, total: int) -> Iterator[Callable[[Iterable[Item]], Iterator[Item]]]:
         """Gives a function that passes items on, and shows their share of `total`."""
         self.reporter.say(f"{task}: {total:,} pictures...")
         with self.reporter.bar(plain_lines=total > _LONG) as show:

@@ -24,7 +24,7 @@ def _background(sample: Sample) -> NDArray[np.float32]:
     levels = np.asarray(image, np.float32) / 255
     for x, y, width, height in (np.multiply(obj.box, _SIDE) for obj in sample.scene.objects if obj.box):
         levels[max(int(y - 1), 0) : int(y + height + 2), max(int(x - 1), 0) : int(x + width + 2)] = np.nan
-    return levels - np.nansum(levels) / max(np.isfinite(levels).sum(), 1)
+    return levels - np.nansum(levels) / max(int(np.isfinite(levels).sum()), 1)
 
 
 def _two_toned(levels: torch.Tensor) -> float:
