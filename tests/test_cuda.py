@@ -98,6 +98,12 @@ def test_a_replayed_step_does_what_a_plain_one_does(train, monkeypatch, case):
     assert len(compared) > 5 and sorted(compared)[len(compared) // 2] < 0.02
 
 
+def test_a_resumed_run_is_replayed_too(toys, tmp_path):
+    for steps in (10, 40):
+        model = whatwhere.train(toys, tmp_path, steps=steps, batch_size=4, quiet=True)
+    assert model.header.provenance.steps == 40
+
+
 def test_a_discriminator_that_is_far_ahead_rests(train, monkeypatch):
     advance, moved = State.advance, []
 

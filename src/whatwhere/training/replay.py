@@ -35,7 +35,8 @@ class Replays:
     """Takes steps on one GPU. Each set of shapes is run once as usual, then recorded, and from then on replayed."""
 
     def __init__(self, optimizers: Sequence[torch.optim.Optimizer]) -> None:
-        self._groups = [(group, group["lr"]) for optimizer in optimizers for group in optimizer.param_groups]
+        self._optimizers = optimizers  # Restoring one replaces its groups.
+        self._rates = [group["lr"] for optimizer in optimizers for group in optimizer.param_groups]
         self._factor = torch.ones((), device="cuda")
         self._rng = torch.cuda.default_generators[torch.cuda.current_device()]  # The one that every graph follows.
         self._stream, self._pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
@@ -86,12 +87,13 @@ class Replays:
 
     def _record(self, learn: Callable[[], Losses]) -> _Recording:
         graph = torch.cuda.CUDAGraph()
+        groups = [group for optimizer in self._optimizers for group in optimizer.param_groups]
         with self._recording(graph):
-            for group, rate in self._groups:
+            for group, rate in zip(groups, self._rates, strict=True):
                 group |= {"lr": rate * self._factor, "capturable": True}
             losses = learn()
             values = torch.stack([loss.float() for loss in losses.values()]) if losses else self._factor.new_empty(0)
-        for group, rate in self._groups:
+        for group, rate in zip(groups, self._rates, strict=True):
             group |= {"lr": rate, "capturable": False}
         return _Recording(graph, list(losses), values)
 
