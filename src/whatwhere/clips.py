@@ -1,6 +1,6 @@
 """Animated GIF and WebP files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,23 +25,27 @@ def _nearest(colours: NDArray[Any], palette: NDArray[np.float64]) -> NDArray[np.
     return np.concatenate([(lengths - piece @ (2 * palette.T)).argmin(1) for piece in pieces]).astype(np.uint8)
 
 
-def _distinct(frames: Sequence[Image.Image]) -> tuple[NDArray[np.uint8], NDArray[np.intp]]:
-    """The colours that occur, and which of them each pixel has."""
-    packed = np.concatenate([np.frombuffer(frame.convert("RGBA").tobytes(), np.uint32) for frame in frames])
-    colours, which = np.unique(packed, return_inverse=True)
-    return colours.view(np.uint8).reshape(-1, 4)[:, :3], which
+def _packed(frame: Image.Image) -> NDArray[np.uint32]:
+    """Each pixel as one number of 24 bits."""
+    return np.frombuffer(frame.tobytes("raw", "RGBX"), "<u4") & np.uint32(0xFFFFFF)
+
+
+def _distinct(pixels: NDArray[np.uint32]) -> tuple[NDArray[np.uint32], NDArray[np.uint8], NDArray[np.intp]]:
+    """The colours that occur, packed and as channels, and how often."""
+    packed, counts = np.unique(pixels, return_counts=True)
+    return packed, packed.astype("<u4").view(np.uint8).reshape(-1, 4)[:, :3], counts
 
 
 def _palette(frames: Sequence[Image.Image]) -> NDArray[np.float64]:
     """k-means. It starts from the colours that would else cost most, so both wide gradients and small objects count."""
-    colours, which = _distinct(frames[:: len(frames) // _PALETTE_FRAMES + 1])
+    _, colours, counts = _distinct(np.concatenate(list(map(_packed, frames[:: len(frames) // _PALETTE_FRAMES + 1]))))
     step = len(colours) // _PALETTE_SAMPLES + 1
-    samples, counts = colours[::step].astype(float), np.bincount(which)[::step]
+    samples, counts = colours[::step].astype(float), counts[::step]
     chosen: list[NDArray[np.float64]] = []
-    errors = np.full(len(samples), 3 * 256.0**2)
+    errors, lengths = np.full(len(samples), 3 * 256.0**2), np.square(samples).sum(1)
     while len(chosen) < _COLOURS and errors.any():
         chosen.append(samples[(errors * counts).argmax()])
-        errors = np.minimum(errors, np.square(samples - chosen[-1]).sum(1))
+        errors = np.minimum(errors, lengths - samples @ (2 * chosen[-1]) + chosen[-1] @ chosen[-1])
     palette = np.array(chosen)
     for _ in range(4):
         entries = _nearest(samples, palette)
@@ -51,12 +55,16 @@ def _palette(frames: Sequence[Image.Image]) -> NDArray[np.float64]:
     return np.unique(palette.round(), axis=0)
 
 
-def _indexed(frame: Image.Image, palette: NDArray[np.float64]) -> Image.Image:
+def _indexed(frames: Sequence[Image.Image]) -> Iterator[Image.Image]:
     """With one palette and no dithering, a pixel that stays the same from frame to frame does so in the GIF too."""
-    colours, which = _distinct([frame])
-    indexed = Image.frombytes("P", frame.size, _nearest(colours, palette)[which].tobytes())
-    indexed.putpalette(palette.astype(np.uint8).tobytes())
-    return indexed
+    palette, entries = _palette(frames), np.full(2**24, _COLOURS, np.uint8)
+    for frame in frames:
+        pixels = _packed(frame)
+        new, colours, _ = _distinct(pixels[entries[pixels] == _COLOURS])
+        entries[new] = _nearest(colours, palette)
+        indexed = Image.frombytes("P", frame.size, entries[pixels].tobytes())
+        indexed.putpalette(palette.astype(np.uint8).tobytes())
+        yield indexed
 
 
 @dataclass(frozen=True)
@@ -89,9 +97,7 @@ class Clip:
         """`note`, in ASCII, becomes a GIF's comment or a WebP's EXIF image description."""
         options: dict[str, Any]
         if self.path.suffix.lower() == ".gif":
-            if frames[0].mode != "L":
-                palette = _palette(frames)
-                frames = [_indexed(frame, palette) for frame in frames]
+            frames = frames if frames[0].mode == "L" else list(_indexed(frames))
             options = {"format": "GIF", "duration": self._durations(10), "comment": note}
             options |= {"loop": 0} if self.repeat else {}
         else:

@@ -9,6 +9,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, PngImagePlugin
 
 from whatwhere.data.dataset import Dataset, Sample, printable
+from whatwhere.data.images import in_threads
 from whatwhere.data.reading.folder import SHEET_PREFIX
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import atomic_file
@@ -46,12 +47,14 @@ def chosen(data: Dataset, labels: dict[str, int]) -> list[tuple[Sample, str]]:
     return [(sample, faults.get(sample.path, "")) for sample in picks.values()]
 
 
-def _tile(sample: Sample, fault: str, height: int) -> Image.Image:
-    scale = min(_SIDE / sample.size[0], height / sample.size[1])
-    size = max(round(sample.size[0] * scale), 1), max(round(sample.size[1] * scale), 1)
-    image = sample.resized(size)
+def _thumbnail(sample: Sample) -> Image.Image:
+    width, height = (max(round(_SIDE * side / max(sample.size)), 1) for side in sample.size)
+    return sample.resized((width, height))
+
+
+def _tile(sample: Sample, fault: str, image: Image.Image, height: int) -> Image.Image:
     tile = Image.new("RGB", (_SIDE, height + 2 * _LINE + 4), "white")
-    tile.paste(with_boxes(image, sample.scene), ((_SIDE - size[0]) // 2, (height - size[1]) // 2))
+    tile.paste(with_boxes(image, sample.scene), ((_SIDE - image.width) // 2, (height - image.height) // 2))
     pen = ImageDraw.Draw(tile)
     name = sample.path.name if len(sample.path.name) <= 44 else f"{sample.path.name[:28]}...{sample.path.name[-13:]}"
     labels = ", ".join(dict.fromkeys(obj.label or "" for obj in sample.scene.objects))
@@ -97,11 +100,10 @@ def save_sheet(data: Dataset, labels: dict[str, int], out: Path | None) -> Path:
     out = out or next(filter(_is_free, _default_paths(data.name)))
     _refuse_unsafe(out, data)
     picks = chosen(data, labels)
-    rows = []
-    for start in range(0, len(picks), _COLUMNS):
-        row = picks[start : start + _COLUMNS]
-        height = max(max(round(_SIDE * sample.size[1] / max(sample.size)), 1) for sample, _ in row)
-        rows.append([_tile(sample, fault, height) for sample, fault in row])
+    rows, images = [], in_threads(_thumbnail, (sample for sample, _ in picks))
+    for row in itertools.batched(zip(picks, images, strict=True), _COLUMNS):
+        height = max(image.height for _, image in row)
+        rows.append([_tile(*pick, image, height) for pick, image in row])
     mark = PngImagePlugin.PngInfo()
     mark.add_text(*_MARK)
     with atomic_file(out) as file:

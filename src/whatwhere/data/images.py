@@ -7,7 +7,7 @@ import json
 import os
 import struct
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -111,10 +111,13 @@ def inspect_images(paths: Sequence[Path]) -> list[ImageInfo | str]:
     """Check that each file decodes. Gives its facts, or else the cause."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")
-        if are_small(paths):
-            return [_inspect(path) for path in paths]
-        with ThreadPoolExecutor(WORKERS) as pool:
-            return list(pool.map(_inspect, paths))
+        return list((map if are_small(paths) else in_threads)(_inspect, paths))
+
+
+def in_threads[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map`, for work that is mostly decoding. It runs only a little ahead, which bounds memory and heeds Ctrl-C."""
+    with ThreadPoolExecutor(WORKERS) as pool:
+        yield from pool.map(work, items, buffersize=2 * WORKERS)
 
 
 def are_small(paths: Sequence[Path]) -> bool:

@@ -8,6 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from whatwhere.data.dataset import Dataset, Sample, fingerprint
+from whatwhere.data.images import in_threads
 from whatwhere.evaluation.features import IMAGE_SIDE, NEIGHBOURS, OBJECT_SIDE, Features, covered, cut, distances, kid
 from whatwhere.evaluation.section import Finding, Section, Strip, figure, some
 from whatwhere.evaluation.store import kept
@@ -46,7 +47,7 @@ def _see(easel: Easel, features: Features, training: Dataset, twins: Sequence[Tw
     )
 
     def compute() -> dict[str, Tensor]:
-        images = [easel.real(sample) for sample in samples]
+        images = list(in_threads(easel.real, samples))
         objects = (cut(images[number], box) for number, box in places)
         return {"images": features(images, IMAGE_SIDE), "objects": features(objects, OBJECT_SIDE)}
 

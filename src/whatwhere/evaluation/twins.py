@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from whatwhere.data.dataset import Sample
+from whatwhere.data.images import in_threads
 from whatwhere.errors import unread_ignored
 from whatwhere.models.model import Model
 from whatwhere.models.pairing import scene_for
@@ -83,4 +84,4 @@ class Easel:
 
     def twins(self, samples: Sequence[Sample], seed: int) -> list[Twin]:
         scenes = [self.scene(sample, seed * 2**32 + number) for number, sample in enumerate(samples)]
-        return list(map(Twin, samples, scenes, map(self.real, samples), self.draw(samples, scenes)))
+        return list(map(Twin, samples, scenes, list(in_threads(self.real, samples)), self.draw(samples, scenes)))

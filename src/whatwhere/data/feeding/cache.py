@@ -3,9 +3,7 @@
 import hashlib
 import itertools
 import math
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +11,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from whatwhere.data.dataset import Dataset, Sample
-from whatwhere.data.images import load_image
+from whatwhere.data.images import in_threads, load_image
 from whatwhere.files import atomic_file
 
-_CHUNK = 32  # Images in one task for a decoding thread.
+_CHUNK_PIXELS = 2**19  # Of the photos in one task for a decoding thread.
 
 Decoded = Callable[[float], object]
 """Hears of the share of the images that is decoded."""
@@ -29,13 +27,12 @@ def _mapped(
     key = hashlib.sha256(repr((facts, [sample.digest for sample in data])).encode()).hexdigest()
     path = folder / f"{key[:16]}.pixels"
     if not path.is_file() or path.stat().st_size != length:
-        threads, numbers = min(os.cpu_count() or 1, 16), range(len(data))
-        with atomic_file(path) as file, ThreadPoolExecutor(threads) as pool:
-            # A round at a time, which bounds the memory held and lets Ctrl-C through.
-            for start in numbers[:: 2 * threads * _CHUNK]:
-                chunks = (numbers[first : first + _CHUNK] for first in numbers[start::_CHUNK][: 2 * threads])
-                file.writelines(pool.map(lambda chunk: b"".join(map(decode, chunk)), chunks))
-                decoded(start / len(data))
+        together = math.ceil(_CHUNK_PIXELS * len(data) / sum(math.prod(sample.size) for sample in data))
+        chunks = itertools.batched(range(len(data)), together)
+        with atomic_file(path) as file:
+            for number, pixels in enumerate(in_threads(lambda chunk: b"".join(map(decode, chunk)), chunks)):
+                file.write(pixels)
+                decoded(number * together / len(data))
     return np.asarray(np.memmap(path, dtype=np.uint8, mode="r"))
 
 

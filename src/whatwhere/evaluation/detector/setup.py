@@ -9,7 +9,7 @@ from PIL import Image
 from pydantic import BaseModel
 
 from whatwhere.data.dataset import Dataset, Sample
-from whatwhere.data.images import load_image
+from whatwhere.data.images import in_threads, load_image
 from whatwhere.data.spec import DataSpec
 from whatwhere.evaluation.boxes import Truth
 from whatwhere.evaluation.detector.network import BACKBONE, COARSEST
@@ -75,4 +75,4 @@ class Setup(BaseModel, frozen=True):
 
     def examples(self, samples: Iterable[Sample]) -> list[Example]:
         least = (self.side, self.side)
-        return [self.example(load_image(s.path, s.grey, least, s.crop), s.scene) for s in samples]
+        return list(in_threads(lambda s: self.example(load_image(s.path, s.grey, least, s.crop), s.scene), samples))

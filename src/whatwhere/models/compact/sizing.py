@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from whatwhere.data.dataset import Dataset, Sample
+from whatwhere.data.images import in_threads
 from whatwhere.data.spec import SMALL
 
 _IMAGES, _SIDE = 24, 64
@@ -39,7 +40,8 @@ def _two_toned(levels: torch.Tensor) -> float:
 def kind_of_ground(data: Dataset) -> Literal["plain", "shared", "strewn", "varied"]:
     """Varied, if backgrounds differ by more than half of what they have in common. Shared, if that has a pattern."""
     count = min(len(data), _IMAGES)
-    images = torch.from_numpy(np.stack([_background(data[number * len(data) // count]) for number in range(count)]))
+    samples = (data[number * len(data) // count] for number in range(count))
+    images = torch.from_numpy(np.stack(list(in_threads(_background, samples))))
     common = images.nanquantile(0.5, dim=0)
     if (images - common).abs().nanmean((1, 2)).nanmedian() - common.abs().nanmean() / 2 > _LEAST_CLUTTER:
         return "strewn" if statistics.median(map(_two_toned, images)) > _TWO_TONED else "varied"
