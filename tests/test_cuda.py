@@ -1,17 +1,23 @@
-"""What only a GPU can show. The other tests also use one where there is one."""
+"""Steps on a GPU. The other tests also use one where there is one."""
 
-from dataclasses import replace
+import copy
+from dataclasses import is_dataclass, replace
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import whatwhere
 from tests.test_stored import with_poses
 from whatwhere.data.feeding.batches import Batches
+from whatwhere.models.family import Staged
+from whatwhere.pretrained import vision
 from whatwhere.training.replay import Replays
 from whatwhere.training.state import State
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 TEXT = {"width": 1 / 24, "text_width": 1 / 16}
 CASES = {
@@ -47,6 +53,55 @@ def train(captioned, backbone, tmp_path_factory):
     return run
 
 
+class NoCopies(TorchDispatchMode):
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **kwargs or {})
+        tensors = [leaf for leaf in tree_leaves((args, kwargs, result)) if isinstance(leaf, torch.Tensor)]
+        assert len({tensor.device.type for tensor in tensors if tensor.ndim}) < 2, f"{operator} crosses devices"
+        return result
+
+
+def faked(value):
+    """Under `FakeTensorMode`, which needs no GPU, its tensors are on one and hold no values."""
+    if isinstance(value, torch.nn.Module):
+        return value._apply(faked)
+    if isinstance(value, torch.Tensor):
+        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="cuda")
+    if is_dataclass(value):
+        return replace(value, **{name: faked(part) for name, part in vars(value).items() if name != "outline"})
+    return getattr(value, "_make", tuple)(map(faked, value)) if isinstance(value, tuple) else value
+
+
+@pytest.mark.parametrize("wait", [torch.Tensor.cpu, torch.Tensor.nonzero, lambda tensor: tensor.sum().item()])
+def test_fake_tensors_notice_a_wait(wait):
+    with FakeTensorMode(), NoCopies(), pytest.raises((AssertionError, RuntimeError)):
+        wait(faked(torch.empty(3)))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_losses_need_no_value_from_a_fake_gpu(train, monkeypatch, backbone, case):
+    advance, met = State.advance, {}
+
+    def step(state, phase, batch, progress):
+        if isinstance(state.phases[phase].step, Staged):
+            met[phase] = state.recipe, state.phases[phase].step.read(batch, torch.Generator(batch.sources.device))
+        return advance(state, phase, batch, progress)
+
+    monkeypatch.setattr(State, "advance", step)
+    train(case, 4)
+    network = vision._load(backbone, 64, torch.device("cpu"), torch.float32)
+    assert met
+    for phase, (recipe, given) in met.items():
+        recipe, seeing = copy.deepcopy((recipe, network))
+        monkeypatch.setattr(vision, "_load", lambda *_, seeing=seeing: seeing)
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            learn, given, _ = faked(recipe).phases()[phase].step.learn, faked(given), faked(seeing)
+            with NoCopies():
+                losses = [loss for update in learn(given, None) for loss in update.losses.values()]
+        assert losses and all(loss.is_cuda for loss in losses)
+
+
+@needs_cuda
 @pytest.mark.parametrize("case", CASES)
 def test_no_step_waits_for_the_gpu(train, monkeypatch, case):
     """Only the first of a phase does, which loads networks."""
@@ -70,6 +125,7 @@ def test_no_step_waits_for_the_gpu(train, monkeypatch, case):
     assert states[0].replays.recordings
 
 
+@needs_cuda
 @pytest.mark.parametrize("case", CASES)
 def test_a_replayed_step_does_what_a_plain_one_does(train, monkeypatch, case):
     """Each step is taken twice from the same state, since a GPU's sums are not repeatable and runs drift apart."""
@@ -98,12 +154,14 @@ def test_a_replayed_step_does_what_a_plain_one_does(train, monkeypatch, case):
     assert len(compared) > 5 and sorted(compared)[len(compared) // 2] < 0.02
 
 
+@needs_cuda
 def test_a_resumed_run_is_replayed_too(toys, tmp_path):
     for steps in (10, 40):
         model = whatwhere.train(toys, tmp_path, steps=steps, batch_size=4, quiet=True)
     assert model.header.provenance.steps == 40
 
 
+@needs_cuda
 def test_a_discriminator_that_is_far_ahead_rests(train, monkeypatch):
     advance, moved = State.advance, []
 
