@@ -18,11 +18,14 @@ _SPARED = 0.15  # Of each side of a frame, where a real one shows its neighbours
 
 
 def steepened(sprites: Tensor, amounts: Tensor) -> Tensor:
-    """An unsharp mask that is held to the values nearby, so that it leaves no halo."""
+    """An unsharp mask that is held to the values nearby, so that it leaves no halo.
+
+    The last axis of `amounts` is that of the sprites. An axis before it gives several versions of each.
+    """
     side = sprites.shape[2]
     reach, steps = round(side / _FRAME_PER_REACH), torch.arange(side, device=sprites.device)
     near = ((steps[:, None] - steps).abs() <= reach).to(sprites) / (2 * reach + 1)
-    sharp = sprites.addcmul(sprites - near @ sprites @ near, amounts[:, None, None, None])
+    sharp = sprites.addcmul(sprites - near @ sprites @ near, amounts[..., None, None, None])
     return sharp.clamp_(dilated(-sprites, 2 * reach + 1).neg_(), dilated(sprites, 2 * reach + 1))
 
 

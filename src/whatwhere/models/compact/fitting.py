@@ -120,7 +120,7 @@ def fit_edges(generator: CompactGenerator, batches: Sequence[Edged]) -> None:
         ).premultiplied()
         if generator.background.cluttered and behind.shape[2:] == generator.background.grain.size:
             behind = generator.background.grain(behind, np.arange(len(behind), dtype=np.uint64))
-        tried = (steepened(sprites, torch.full([len(labels)], float(amount))) for amount in AMOUNTS)
+        tried = steepened(sprites, torch.tensor(AMOUNTS)[:, None])
         pictures = [composite(behind, some, frames, index) for some in tried]
         if noise is not None:
             grain = torch.randn(images[:, :1].shape, generator=torch.Generator().manual_seed(number))
