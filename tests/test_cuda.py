@@ -14,7 +14,6 @@ from tests.test_stored import with_poses
 from whatwhere.data.feeding.batches import Batches
 from whatwhere.models.family import Staged
 from whatwhere.pretrained import vision
-from whatwhere.training.replay import Replays
 from whatwhere.training.state import State
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -122,43 +121,7 @@ def test_no_step_waits_for_the_gpu(train, monkeypatch, case):
     monkeypatch.setattr(State, "advance", step)
     monkeypatch.setattr(Batches, "at", lambda *arguments: strictly(at, *arguments))
     train(case, 40)
-    assert states[0].replays.recordings
-
-
-@needs_cuda
-@pytest.mark.parametrize("case", CASES)
-def test_a_replayed_step_does_what_a_plain_one_does(train, monkeypatch, case):
-    """Each step is taken twice from the same state, since a GPU's sums are not repeatable and runs drift apart."""
-    advance, compared = State.advance, []
-
-    def twice(state, *arguments):
-        before, position = {name: part.clone() for name, part in state._tensors().items()}, state.position.model_copy()
-        recorded, losses = len(state.replays.recordings), advance(state, *arguments)
-        if recorded and before.keys() == state._tensors().keys():
-            replayed = {name: part.clone() for name, part in state._tensors().items()}
-            for name, part in state._tensors().items():
-                part.copy_(before[name])
-            vars(state.position).update(position)
-            with monkeypatch.context() as patch:
-                patch.setattr(Replays, "step", lambda self, phase, learn, given, rng, factor: learn(given, rng))
-                torch.testing.assert_close(losses, advance(state, *arguments), rtol=1e-2, atol=1e-4)
-            names = [name for name in before if name.startswith("live.") and before[name].is_floating_point()]
-            old, first, second = (
-                torch.cat([some[name].flatten() for name in names]) for some in (before, replayed, state._tensors())
-            )
-            compared.append(float((first - second).norm() / (second - old).norm()))
-        return losses
-
-    monkeypatch.setattr(State, "advance", twice)
-    train(case, 30)
-    assert len(compared) > 5 and sorted(compared)[len(compared) // 2] < 0.02
-
-
-@needs_cuda
-def test_a_resumed_run_is_replayed_too(toys, tmp_path):
-    for steps in (10, 40):
-        model = whatwhere.train(toys, tmp_path, steps=steps, batch_size=4, quiet=True)
-    assert model.header.provenance.steps == 40
+    assert len(states) == 40 and states[0].hardware.device.type == "cuda"
 
 
 @needs_cuda

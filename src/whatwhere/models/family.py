@@ -220,7 +220,7 @@ class Update(NamedTuple):
 
 
 class Staged[Given](NamedTuple):
-    """A phase's step in two parts, so that a GPU can record the second and replay it."""
+    """A phase's step in two parts, of which only the first is the host's. So a GPU never has to stop."""
 
     read: Callable[[Batch, torch.Generator], Given]
     """Whatever takes more than tensors, such as reading captions."""

@@ -13,10 +13,9 @@ from torch import Tensor, nn
 from whatwhere.data.feeding.batches import Batch
 from whatwhere.errors import WhatwhereError
 from whatwhere.hardware import Hardware
-from whatwhere.models.family import Config, Progress, Recipe, Staged, Update
+from whatwhere.models.family import Config, Progress, Recipe, Update
 from whatwhere.models.storage import read_tensors, write_tensors
 from whatwhere.training.ranks import Ranks
-from whatwhere.training.replay import Replays
 from whatwhere.training.schedule import Position
 
 _EMA_SHARE = 0.03  # The average reaches back over about this share of the steps so far.
@@ -44,8 +43,6 @@ class State:
         pairs = zip(self.average.buffers(), recipe.generator.buffers(), strict=True)
         self._buffers = [(averaged, live) for averaged, live in pairs if live.is_floating_point()]
         self._rng = torch.Generator(hardware.device)
-        alone_on_cuda = hardware.device.type == "cuda" and ranks.count == 1
-        self.replays = Replays(list(self._optimizers.values())) if alone_on_cuda else None
 
     def _groups(self) -> list[dict[str, Any]]:
         return [group for optimizer in self._optimizers.values() for group in optimizer.param_groups]
@@ -62,13 +59,7 @@ class State:
         seeds = np.random.SeedSequence([self._config.seed, 3, position.step, self.ranks.rank])
         self._rng.manual_seed(int(seeds.generate_state(1)[0]))
 
-        if self.replays and isinstance(step := current.step, Staged):
-            with self.hardware.autocast():
-                given = step.read(batch, self._rng)
-            losses = self.replays.step(phase, lambda *args: self._follow(step.learn(*args)), given, self._rng, factor)
-        else:
-            losses = self._follow(current.step(batch, self._rng))
-
+        losses = self._follow(current.step(batch, self._rng))
         if current.draws:
             if self._config.ema:
                 self._update_average()
