@@ -80,7 +80,7 @@ class Birds(NamedTuple):
     def parts(self) -> Sequence[str]:
         return self.training[0].parts
 
-    def as_seen_by(self, model: Model) -> "Birds":
+    def as_seen_by(self, model: Model) -> Birds:
         """The images that `model` was trained on, and the birds that it saw neither as a whole photo nor as a crop."""
         digests, birds = set(model.header.provenance.image_hashes), self.training + self.held_out
         training = [bird for bird in birds if bird.sample.digest in digests]

@@ -47,7 +47,8 @@ class Reference:
         readings = list(map(self._judge.read, samples))
         accuracies, features, strays = zip(*((r.accuracy, r.features, r.outside) for r in readings), strict=True)
         distances = {
-            f"distance from {name}": mean(map(frechet_distance, features, part)) for name, part in self._parts.items()
+            f"distance from {name}": mean(map(frechet_distance, features, part, strict=False))
+            for name, part in self._parts.items()
         }
         return {"read correctly, %": 100 * mean(accuracies), **distances, "ink outside, %": 100 * mean(strays)}
 

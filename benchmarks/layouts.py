@@ -73,7 +73,7 @@ def by_label(one: Layouts, other: Layouts, rows: slice) -> float:
     )
     shared = np.intersect1d(labels, other_labels)
     distances = [
-        np.mean(list(map(wasserstein_distance, facts[:, labels == n], other_facts[:, other_labels == n])))
+        np.mean(list(map(wasserstein_distance, facts[:, labels == n], other_facts[:, other_labels == n], strict=True)))
         for n in shared
     ]
     return float(np.average(distances, weights=np.bincount(other_labels)[shared]))

@@ -67,7 +67,7 @@ def test_unpacked_files_read_the_same(mnist):
     for path in list(mnist.iterdir()):
         (mnist / path.stem.replace("-idx", ".idx")).write_bytes(gzip.decompress(path.read_bytes()))
         path.unlink()
-    assert all(map(np.array_equal, multi_mnist.read_mnist(mnist), packed))
+    assert all(map(np.array_equal, multi_mnist.read_mnist(mnist), packed, strict=True))
 
 
 def test_missing_and_damaged_files_are_named(mnist):

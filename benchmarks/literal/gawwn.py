@@ -27,7 +27,7 @@ class Inputs(NamedTuple):
     """[B, K, 3] as x, y, visible. A part that is not visible is all zeros."""
     z: Tensor
 
-    def to(self, target: torch.device | torch.dtype | str) -> "Inputs":
+    def to(self, target: torch.device | torch.dtype | str) -> Inputs:
         return Inputs(*(part.to(target) for part in self))
 
 

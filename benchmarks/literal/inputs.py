@@ -60,7 +60,7 @@ class Inputs(NamedTuple):
     mask: Tensor | None = None
     """[B, T], true for real words, which come first."""
 
-    def to(self, device: torch.device | str) -> "Inputs":
+    def to(self, device: torch.device | str) -> Inputs:
         return Inputs(*(None if part is None else part.to(device) for part in self))
 
 

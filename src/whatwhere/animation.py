@@ -139,7 +139,7 @@ def _complete(model: Model, keys: list[_Key]) -> None:
     for key in keys:
         given = [_asked(model, obj, track, seed) for obj, track in zip(key.scene.objects, key.tracks, strict=True)]
         key.scene = key.scene.model_copy(update={"objects": given})
-        key.whole = list(map(_steadied, given, model.complete(key.scene, key.place).objects, key.tracks))
+        key.whole = list(map(_steadied, given, model.complete(key.scene, key.place).objects, key.tracks, strict=False))
 
 
 def _frames(keys: list[_Key], steps: int) -> Iterator[Scene]:

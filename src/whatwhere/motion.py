@@ -99,7 +99,7 @@ class HeldPose(NamedTuple):
         bent = np.linalg.norm(strain, axis=1).max() / max(np.ptp(corners, axis=0).max(), LEAST_SIDE)
         return corners, points + nearness @ strain / nearness.sum(1, keepdims=True), min(bent / _NEW_POSE, 1)
 
-    def follow(self, given: SceneObject, completed: SceneObject) -> "HeldPose":
+    def follow(self, given: SceneObject, completed: SceneObject) -> HeldPose:
         """The pose in the next key scene, which gives `given`, and in which the model made `completed` of that."""
         fresh = self.of(completed, self.parts)
         corners, points, share = self._carried(given.box and fresh.corners, _places(given, self.parts))

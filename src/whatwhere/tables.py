@@ -32,5 +32,5 @@ class Table(NamedTuple):
         cells = [list(map(text, row)) for row in (self.columns, *self.rows)]
         widths = [max(*map(len, column), 3) for column in zip(*cells, strict=True)]
         cells.insert(1, ["-" * width for width in widths])
-        lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells]
+        lines = [f"| {' | '.join(map(str.ljust, row, widths, strict=True))} |" for row in cells]
         return "\n\n".join(["\n".join(lines), *map(text, self.notes)])

@@ -101,7 +101,7 @@ def save_sheet(data: Dataset, labels: dict[str, int], out: Path | None) -> Path:
     _refuse_unsafe(out, data)
     picks = chosen(data, labels)
     rows, images = [], in_threads(_thumbnail, (sample for sample, _ in picks))
-    for row in itertools.batched(zip(picks, images, strict=True), _COLUMNS):
+    for row in itertools.batched(zip(picks, images, strict=True), _COLUMNS, strict=False):
         height = max(image.height for _, image in row)
         rows.append([_tile(*pick, image, height) for pick, image in row])
     mark = PngImagePlugin.PngInfo()

@@ -20,7 +20,7 @@ _LONGEST_LABEL = 28
 _BAR = 16
 
 
-def describe(report: "Report", everything: bool) -> str:
+def describe(report: Report, everything: bool) -> str:
     """Counts, labels, warnings and problems, in that order."""
     warnings = ["Warnings", *(f"  {finding.message}" for finding in report.warnings)] if report.warnings else []
     sections = (list(_counts(report)), _labels(report, everything), warnings, list(_problems(report, everything)))
@@ -31,12 +31,12 @@ def _table(rows: Sequence[Sequence[str]]) -> list[str]:
     """The first column is set to the left, and the others to the right."""
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     return [
-        "  ".join(["", set_cell_size(name, widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
+        "  ".join(["", set_cell_size(name, widths[0]), *map(str.rjust, cells, widths[1:], strict=True)]).rstrip()
         for name, *cells in rows
     ]
 
 
-def _counts(report: "Report") -> Iterator[str]:
+def _counts(report: Report) -> Iterator[str]:
     counts = {"image": report.images, "object": report.objects, "label": len(report.labels)}
     extras = {"keypoint name": len(report.data.keypoints), "caption": report.captions}
     counts |= {noun: count for noun, count in extras.items() if count}
@@ -48,7 +48,7 @@ def _counts(report: "Report") -> Iterator[str]:
         yield "  The data is not split, so training will hold out these val images."
 
 
-def _labels(report: "Report", everything: bool) -> list[str]:
+def _labels(report: Report, everything: bool) -> list[str]:
     if not (facts := list(report.by_label.items())):
         return []
     hidden = 0 if everything or len(facts) <= _MOST_LABELS + 1 else len(facts) - _MOST_LABELS
@@ -73,7 +73,7 @@ def _labels(report: "Report", everything: bool) -> list[str]:
     ]
 
 
-def _problems(report: "Report", everything: bool) -> Iterator[str]:
+def _problems(report: Report, everything: bool) -> Iterator[str]:
     if not (problems := report.problems):
         yield "No problems in the files."
         return

@@ -133,13 +133,13 @@ class Dataset(Sequence[Sample]):
     @overload
     def __getitem__(self, index: int) -> Sample: ...
     @overload
-    def __getitem__(self, index: slice) -> "Dataset": ...
-    def __getitem__(self, index: int | slice) -> "Sample | Dataset":
+    def __getitem__(self, index: slice) -> Dataset: ...
+    def __getitem__(self, index: int | slice) -> Sample | Dataset:
         if isinstance(index, slice):
             return self.with_samples(self._samples[index])
         return self._samples[index]
 
-    def with_samples(self, samples: Iterable[Sample]) -> "Dataset":
+    def with_samples(self, samples: Iterable[Sample]) -> Dataset:
         """Other samples, under the same name and with the same problems."""
         return Dataset(samples, self.problems, self.name)
 

@@ -158,7 +158,7 @@ def _cause(error: Exception) -> str:
 def _orientation(image: Image.Image) -> int:
     try:
         value = image.getexif().get(ExifTags.Base.Orientation, 1)
-    except (SyntaxError, ValueError, struct.error):  # Viewers ignore damaged EXIF data.
+    except SyntaxError, ValueError, struct.error:  # Viewers ignore damaged EXIF data.
         return 1
     return int(value) if value in _TO_UPRIGHT else 1
 

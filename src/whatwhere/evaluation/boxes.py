@@ -41,7 +41,7 @@ class Found(NamedTuple):
     labels: NDArray[np.int64]
     scores: Floats
 
-    def above(self, score: float) -> "Found":
+    def above(self, score: float) -> Found:
         sure = self.scores >= score
         return Found(self.corners[sure], self.labels[sure], self.scores[sure])
 

@@ -48,7 +48,7 @@ class Features:
         """The class token of each image, stretched to `side` pixels each way."""
         squares = (image.resize((side, side), Image.Resampling.BICUBIC).convert("RGB") for image in images)
         vectors = [torch.empty(0, self._network.config.hidden_size)]
-        for batch in itertools.batched(squares, _PIXELS_PER_BATCH // side**2):
+        for batch in itertools.batched(squares, _PIXELS_PER_BATCH // side**2, strict=False):
             pixels = (stacked(batch) - torch.tensor(_MEAN)[:, None, None]) / torch.tensor(_STD)[:, None, None]
             with self.hardware.autocast():
                 seen = self._network(pixels.to(self.hardware.device))

@@ -31,7 +31,7 @@ class Section:
     protocols: dict[str, str] = field(default_factory=dict)
     pictures: dict[str, list[Strip]] = field(default_factory=dict)
 
-    def __or__(self, other: "Section") -> "Section":
+    def __or__(self, other: Section) -> Section:
         return Section(
             self.figures | other.figures,
             self.findings + other.findings,

@@ -77,11 +77,13 @@ class Easel:
 
     def draw(self, samples: Sequence[Sample], scenes: Sequence[Scene]) -> Iterator[Image.Image]:
         with unread_ignored():
-            drawn = list(self.model.draw_many(map(self._placed, samples, scenes)))
+            drawn = list(self.model.draw_many(map(self._placed, samples, scenes, strict=True)))
         for sample, image in zip(samples, drawn, strict=True):
             x, y, width, height = self._window(sample)
             yield image.crop((x, y, x + width, y + height)).resize(self.size(sample), Image.Resampling.LANCZOS)
 
     def twins(self, samples: Sequence[Sample], seed: int) -> list[Twin]:
         scenes = [self.scene(sample, seed * 2**32 + number) for number, sample in enumerate(samples)]
-        return list(map(Twin, samples, scenes, list(in_threads(self.real, samples)), self.draw(samples, scenes)))
+        return list(
+            map(Twin, samples, scenes, list(in_threads(self.real, samples)), self.draw(samples, scenes), strict=True)
+        )

@@ -36,7 +36,7 @@ class Plan(NamedTuple):
     """A value may be another plan, which stands for its run."""
 
     @property
-    def needs(self) -> list["Plan"]:
+    def needs(self) -> list[Plan]:
         return [value for value in self.settings.values() if isinstance(value, Plan)]
 
 

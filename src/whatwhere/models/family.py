@@ -94,11 +94,11 @@ class Config(Strict, ABC):
         return None
 
     @abstractmethod
-    def generator(self, spec: DataSpec) -> "Generator":
+    def generator(self, spec: DataSpec) -> Generator:
         """The networks that draw, to load weights into."""
 
     @abstractmethod
-    def recipe(self, spec: DataSpec, label_counts: list[int]) -> "Recipe":
+    def recipe(self, spec: DataSpec, label_counts: list[int]) -> Recipe:
         """The generator with all else that is needed to train it."""
 
     def parameter_counts(self, spec: DataSpec) -> dict[str, int]:

@@ -26,7 +26,7 @@ class Photo:
         self.image = image
 
     @classmethod
-    def open(cls, source: "Self | Image.Image | str | Path") -> Self:
+    def open(cls, source: Self | Image.Image | str | Path) -> Self:
         """The picture as a viewer shows it."""
         if isinstance(source, Photo):
             return source

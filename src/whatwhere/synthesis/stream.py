@@ -75,7 +75,7 @@ def _draw(model: Model, scenes: list[Scene]) -> Iterator[tuple[Image.Image, Visi
     """Pictures without the objects that would be hidden."""
     if not model.generator.layered:
         sights = [seen_by_boxes(scene.objects) for scene in scenes]
-        yield from zip(model.draw_many(map(_only, scenes, sights)), sights, strict=True)
+        yield from zip(model.draw_many(map(_only, scenes, sights, strict=True)), sights, strict=True)
         return
     parts = taken_apart(model.generator, model.request(scenes))
     for scene, (background, patches) in zip(scenes, parts, strict=True):

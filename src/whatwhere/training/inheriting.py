@@ -26,7 +26,7 @@ class Parent(NamedTuple):
     """By their names in a recipe. A run folder also has those that only training needs."""
 
     @classmethod
-    def read(cls, model: str | Path, preset: str) -> "Parent":
+    def read(cls, model: str | Path, preset: str) -> Parent:
         header, generator = read_model(model)
         if header.preset != preset:
             raise WhatwhereError(

@@ -41,7 +41,7 @@ class Record(_Versioned):
     held_out: dict[str, list[tuple[str, str]]]
     """For `val` and `test`, each image's file name and digest."""
 
-    def differences(self, other: "Record") -> list[str]:
+    def differences(self, other: Record) -> list[str]:
         if self.preset != other.preset:
             return [f"preset {self.preset}, not {other.preset}"]
         if self.init != other.init:
@@ -123,7 +123,7 @@ class Run:
                 try:
                     if line.endswith(b"\n") and json.loads(line)["step"] <= step:
                         file.write(line)
-                except (ValueError, KeyError, TypeError):
+                except ValueError, KeyError, TypeError:
                     continue
 
     def append_log(self, row: Mapping[str, object]) -> None:

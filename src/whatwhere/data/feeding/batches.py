@@ -56,11 +56,11 @@ class Layout:
         points = np.empty((len(boxes), 0, 3), np.float32) if points is None else points
         return cls(len(counts), *map(torch.from_numpy, (index, labels, boxes, points)))
 
-    def take(self, objects: Tensor | slice) -> "Layout":
+    def take(self, objects: Tensor | slice) -> Layout:
         """The same images with only some of the objects, or in another order."""
         return Layout(self.count, self.index[objects], self.labels[objects], self.boxes[objects], self.points[objects])
 
-    def to(self, device: torch.device) -> "Layout":
+    def to(self, device: torch.device) -> Layout:
         return Layout(self.count, *(send(part, device) for part in (self.index, self.labels, self.boxes, self.points)))
 
 
@@ -77,10 +77,10 @@ class Batch:
     """One of each image's, if all have some."""
     object_captions: Sequence[Sequence[str]] = ()
     """Each object's own, in a random order."""
-    closeups: "Closeups | None" = None
+    closeups: Closeups | None = None
     extents: Tensor | None = None
     """For each image, the box of the whole photo. What lies outside it is padding."""
-    outline: "Batch | None" = None
+    outline: Batch | None = None
     """Its layout and extents on the CPU, with images of no channels. Reading these does not stop a GPU."""
 
 
@@ -91,7 +91,7 @@ class Closeups(NamedTuple):
     regions: Tensor
     """The box that each shows, in fractions of its image. It may reach outside."""
 
-    def take(self, objects: Tensor) -> "Closeups":
+    def take(self, objects: Tensor) -> Closeups:
         return Closeups(self.pixels[objects], self.regions[objects])
 
 

@@ -28,7 +28,7 @@ def _mapped(
     path = folder / f"{key[:16]}.pixels"
     if not path.is_file() or path.stat().st_size != length:
         together = math.ceil(_CHUNK_PIXELS * len(data) / sum(math.prod(sample.size) for sample in data))
-        chunks = itertools.batched(range(len(data)), together)
+        chunks = itertools.batched(range(len(data)), together, strict=False)
         with atomic_file(path) as file:
             for number, pixels in enumerate(in_threads(lambda chunk: b"".join(map(decode, chunk)), chunks)):
                 file.write(pixels)

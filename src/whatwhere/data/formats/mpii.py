@@ -144,7 +144,7 @@ def _json_person(path: Path, index: int, entry: Any) -> _Person:
         x, y = map(number, either("center", "objpos") or (None, None))
         if joints.shape != (len(JOINTS), 3) or not isinstance(image, str):
             raise ValueError
-    except (TypeError, ValueError, IndexError, OverflowError):
+    except TypeError, ValueError, IndexError, OverflowError:
         raise malformed(path, f"is not MPII: entry {index} needs an image's name, and x and y of 16 joints") from None
     split: Split | None = None if held_out is None else "val" if number(held_out) == 1 else "train"
     return _Person(image, joints.tolist(), number(either("scale", "scale_provided")), (x, y), split=split)

@@ -172,7 +172,7 @@ class Folder:
         self.broken.append(error)
         self.problems.append(Problem("unreadable annotation file", error.path, f"it {error.cause}", error.line))
 
-    def read_each(self, paths: list[Path], read: "Callable[[Folder, Path], Iterable[Record]]") -> Iterator[Record]:
+    def read_each(self, paths: list[Path], read: Callable[[Folder, Path], Iterable[Record]]) -> Iterator[Record]:
         """The records of each file: all of them, or none if it is malformed."""
         for path in paths:
             try:

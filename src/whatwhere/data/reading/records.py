@@ -83,7 +83,7 @@ class Record:
     text_vectors: NDArray[np.float32] | None = None
     nearby: bool = False
     """Whether the image lies with the file, so that a namesake in a data set next to it is another picture."""
-    at_size: "Callable[[Record, tuple[int, int]], Record] | None" = None
+    at_size: Callable[[Record, tuple[int, int]], Record] | None = None
     """Completes a record whose boxes depend on the width and height of the image."""
 
 
@@ -91,7 +91,7 @@ def number(value: Any) -> float:
     """A number from a file. Anything else gives NaN, which is reported when the box is checked."""
     try:
         return float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return math.nan
 
 

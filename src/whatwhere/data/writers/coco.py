@@ -65,7 +65,9 @@ def _document(head: Entry, saved: Saved, split: Split, annotations: Iterable[Ent
 def _numbered(entries: Iterable[Entry]) -> Iterator[str]:
     """The inside of a JSON list, with ids from 1."""
     comma = ""
-    for some in itertools.batched(({"id": number} | entry for number, entry in enumerate(entries, 1)), 256):
+    for some in itertools.batched(
+        ({"id": number} | entry for number, entry in enumerate(entries, 1)), 256, strict=False
+    ):
         yield comma + json.dumps(some)[1:-1]
         comma = ","
 

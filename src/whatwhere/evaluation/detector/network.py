@@ -65,9 +65,9 @@ class Network(nn.Module):
         last = trunk.layer4[:1] if deep else _mixer(channels[2], channels[3], stride=2)
         self.stages = nn.ModuleList([trunk.layer2, trunk.layer3, last])
         self.dropout = dropout
-        self.sides = nn.ModuleList(map(_side, channels, _WIDTHS))
-        self.mixers = nn.ModuleList(map(_mixer, _WIDTHS, _WIDTHS))
-        self.downs = nn.ModuleList(map(_side, _WIDTHS[1:], _WIDTHS))
+        self.sides = nn.ModuleList(map(_side, channels, _WIDTHS, strict=True))
+        self.mixers = nn.ModuleList(map(_mixer, _WIDTHS, _WIDTHS, strict=True))
+        self.downs = nn.ModuleList(map(_side, _WIDTHS[1:], _WIDTHS, strict=False))
         self.quality = nn.Conv2d(_WIDTHS[0], 2 + parts, 3, padding=1)
         nn.init.constant_(self.quality.get_parameter("bias"), _PRIOR)
         self.hidden, self.reader = nn.Linear(_WIDTHS[0] + _WIDTHS[1], 256), nn.Linear(256, 4 + labels)

@@ -61,7 +61,7 @@ class Network(ABC):
         small = (i.resize((SIDE, SIDE), Image.Resampling.LANCZOS) if max(i.size) > SIDE else i for i in images)
         parts = []
         for _, alike in itertools.groupby(small, lambda image: image.size):
-            for batch in itertools.batched(alike, _BATCH):
+            for batch in itertools.batched(alike, _BATCH, strict=False):
                 parts.append([x.float().cpu() for x in self._see(stacked(batch))])
         return Outputs(*map(torch.cat, zip(*parts, strict=True)))
 

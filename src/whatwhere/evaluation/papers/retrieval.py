@@ -48,7 +48,7 @@ def image_vectors(reader: Reader, images: Iterable[Image.Image], hardware: Hardw
     assert reader.projection is not None and reader.vision is not None
     squares = (image.resize((reader.vision.size,) * 2, Image.Resampling.BILINEAR) for image in images)
     vectors = []
-    for batch in itertools.batched(squares, _IMAGES):
+    for batch in itertools.batched(squares, _IMAGES, strict=False):
         with hardware.autocast():
             seen = reader.vision(signed(stacked(batch).to(reader.anchor.device)))
         vectors.append(reader.projection(seen)[1].cpu())

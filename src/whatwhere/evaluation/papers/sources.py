@@ -122,7 +122,7 @@ class Drawn(Source):
 
     def pictures(self, prompts: Sequence[Prompt]) -> Iterator[Picture]:
         asked = map(self._asked, prompts, itertools.count(self._seed * 2**32))
-        for batch in itertools.batched(asked, _AT_ONCE):
+        for batch in itertools.batched(asked, _AT_ONCE, strict=False):
             samples, scenes = zip(*batch, strict=True)
             for image, scene in zip(self._easel.draw(samples, scenes), scenes, strict=True):
                 yield Picture(image.convert("RGB"), scene, None)

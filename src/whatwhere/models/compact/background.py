@@ -19,7 +19,7 @@ _THINGS_STREAM = 0x589965CC75374CC3
 
 
 class Background(Decoder):
-    def __init__(self, config: "CompactConfig", spec: DataSpec) -> None:
+    def __init__(self, config: CompactConfig, spec: DataSpec) -> None:
         (width, height), beyond = spec.size, 2 * BORDER * bool(config.slip)
         channels = widen([64, 64, 48, 32][-3 if max(spec.size) <= 64 else 0 :], config.width)
         super().__init__(config.scene_code, 32, channels, spec.channels, (height + beyond, width + beyond), cell=4)

@@ -40,7 +40,7 @@ class Shown(NamedTuple):
     layout: Layout
     closeups: Closeups | None
 
-    def take(self, objects: Tensor) -> "Shown":
+    def take(self, objects: Tensor) -> Shown:
         return Shown(self.images, self.layout.take(objects), self.closeups and self.closeups.take(objects))
 
 
@@ -91,7 +91,7 @@ class BoxTeacher(nn.Module):
     rim: Tensor
     thrift: Tensor
 
-    def __init__(self, config: "CompactConfig", spec: DataSpec, generator: CompactGenerator, counts: list[int]) -> None:
+    def __init__(self, config: CompactConfig, spec: DataSpec, generator: CompactGenerator, counts: list[int]) -> None:
         super().__init__()
         self.config = config
         code = config.object_code + generator.object.stance

@@ -39,7 +39,7 @@ class Coded(NamedTuple):
             raise FloatingPointError
         return cls(groups, codes, facts, [texts for part in parts for texts in part.captions])
 
-    def only(self, kept: Tensor) -> "Coded":
+    def only(self, kept: Tensor) -> Coded:
         captions = list(itertools.compress(self.captions, kept.tolist()))
         return Coded(self.groups[kept], self.codes[kept], self.facts[kept], captions)
 
@@ -74,7 +74,7 @@ def fit_scenes(generator: CompactGenerator, scenes: Coded, thorough: bool) -> No
         generator.hint("scene").fit(scenes.captions, scenes.groups, scenes.codes, thorough)
 
 
-def fit_boxed(generator: CompactGenerator, config: "CompactConfig", objects: Coded, thorough: bool) -> None:
+def fit_boxed(generator: CompactGenerator, config: CompactConfig, objects: Coded, thorough: bool) -> None:
     """An object's facts are its conditions: its geometry, and its scene's code."""
     labels, codes, conditions, captions = objects
     prior = generator.object_prior
@@ -134,7 +134,7 @@ def fit_edges(generator: CompactGenerator, batches: Sequence[Edged]) -> None:
             generator.object.steepness[label] = matching_amount(real[own], drawn[own])
 
 
-def fit_posed(generator: CompactGenerator, config: "CompactConfig", objects: Coded, thorough: bool) -> None:
+def fit_posed(generator: CompactGenerator, config: CompactConfig, objects: Coded, thorough: bool) -> None:
     """An object's facts are its `pose_facts`. With `flip`, the mirror image of each pose is learned too."""
     codes = generator.figure.to_opponents(objects.codes)
     generator.figure_prior.fit(objects.groups, codes[:, :0], codes, config.variety or 1)

@@ -72,7 +72,7 @@ class _Objects(NamedTuple):
     shifts: Tensor | None
     """How far the captions move their codes."""
 
-    def take(self, rows: Tensor | slice) -> "_Objects":
+    def take(self, rows: Tensor | slice) -> _Objects:
         seeds = self.seeds[rows.numpy() if isinstance(rows, Tensor) else rows]
         return _Objects(self.layout.take(rows), seeds, None if self.shifts is None else self.shifts[rows])
 
@@ -89,7 +89,7 @@ class CompactGenerator(Generator):
     doubts: Tensor
     """The training noise on each number that an object is told of its box and its scene."""
 
-    def __init__(self, config: "CompactConfig", spec: DataSpec) -> None:
+    def __init__(self, config: CompactConfig, spec: DataSpec) -> None:
         super().__init__()
         width, height = spec.size
         self.spec = spec

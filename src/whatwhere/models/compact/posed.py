@@ -39,7 +39,7 @@ class Cutouts(NamedTuple):
 class PoseTeacher(nn.Module):
     in_box: Tensor
 
-    def __init__(self, config: "CompactConfig", spec: DataSpec, generator: CompactGenerator) -> None:
+    def __init__(self, config: CompactConfig, spec: DataSpec, generator: CompactGenerator) -> None:
         super().__init__()
         self.config, side = config, generator.figure.side
         self.encoder = FigureEncoder(spec.channels, generator.figure.owners.shape[1], config.object_code, config.width)

@@ -55,7 +55,7 @@ class CompactRecipe(Recipe):
     generator: CompactGenerator
     watched = True
 
-    def __init__(self, config: "CompactConfig", spec: DataSpec, label_counts: list[int]) -> None:
+    def __init__(self, config: CompactConfig, spec: DataSpec, label_counts: list[int]) -> None:
         super().__init__()
         self.config, self.feed = config, config.feed(spec)
         self.generator = generator = CompactGenerator(config, spec)

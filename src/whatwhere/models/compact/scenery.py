@@ -62,7 +62,7 @@ class SceneTeacher(nn.Module):
     reference: Tensor
     """From which slips are measured. Against the learned background, all would drift together."""
 
-    def __init__(self, config: "CompactConfig", spec: DataSpec) -> None:
+    def __init__(self, config: CompactConfig, spec: DataSpec) -> None:
         super().__init__()
         self.config = config
         self.encoder = SceneEncoder(spec.channels, config.scene_code + spec.channels)

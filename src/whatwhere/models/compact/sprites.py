@@ -47,7 +47,7 @@ class SpriteDecoder(Decoder):
     """For each label, the amount for `steepened`."""
 
     def __init__(
-        self, config: "CompactConfig", inputs: int, labels: int, channels: int, radius: Tensor, fade: Tensor
+        self, config: CompactConfig, inputs: int, labels: int, channels: int, radius: Tensor, fade: Tensor
     ) -> None:
         """`radius` and `fade` are maps of the frame."""
         frame, local = len(radius), bool(config.local)

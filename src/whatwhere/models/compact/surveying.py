@@ -32,7 +32,7 @@ def _joined(rows: _Rows) -> list[Tensor]:
 
 
 class Survey:
-    def __init__(self, recipe: "CompactRecipe", thorough: bool) -> None:
+    def __init__(self, recipe: CompactRecipe, thorough: bool) -> None:
         self._recipe, self._thorough = recipe, thorough
         self._scenes, self._boxed, self._posed = list[Coded](), list[Coded](), list[Coded]()
         self._grainy, self._edged = _Rows(), list[Edged]()

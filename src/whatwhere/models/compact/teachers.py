@@ -82,7 +82,7 @@ class Verdict(NamedTuple):
     label_logits: Tensor
     features: Tensor
 
-    def split(self, first: int) -> tuple["Verdict", "Verdict"]:
+    def split(self, first: int) -> tuple[Verdict, Verdict]:
         return Verdict(*(part[:first] for part in self)), Verdict(*(part[first:] for part in self))
 
 

@@ -31,7 +31,7 @@ def _rows(points: Tensor) -> Tensor:
 class Completer(nn.Module):
     """The paper's f."""
 
-    def __init__(self, config: "KeypointConfig", parts: int) -> None:
+    def __init__(self, config: KeypointConfig, parts: int) -> None:
         super().__init__()
         c256, c512, c1024 = (scaled(channels, config.completion_width) for channels in (256, 512, 1024))
         sizes = NOISE, config.vector_size, 3 * parts
@@ -57,7 +57,7 @@ class Completer(nn.Module):
 class CompletionGame(nn.Module):
     """It owns the discriminator. Its updates name the optimisers `completion` and `completion discriminator`."""
 
-    def __init__(self, config: "KeypointConfig", parts: int) -> None:
+    def __init__(self, config: KeypointConfig, parts: int) -> None:
         super().__init__()
         c256, c512 = (scaled(channels, config.completion_width) for channels in (256, 512))
         self.config = config

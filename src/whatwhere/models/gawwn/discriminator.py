@@ -24,7 +24,7 @@ class Seen(NamedTuple):
 
 
 class Discriminator(nn.Module):
-    def __init__(self, config: "GawwnConfig", parts: int, channels: int) -> None:
+    def __init__(self, config: GawwnConfig, parts: int, channels: int) -> None:
         """With no `parts` it takes boxes."""
         super().__init__()
         c128, c256, c512, c1024 = map(config.scaled, (128, 256, 512, 1024))
@@ -94,7 +94,7 @@ class _Mean(nn.Module):
 class _TextLayout(nn.Module):
     """Each object's text over its box, reduced to 4x4."""
 
-    def __init__(self, config: "GawwnConfig", text: int, inner: int) -> None:
+    def __init__(self, config: GawwnConfig, text: int, inner: int) -> None:
         super().__init__()
         self.spread = Unit(MaskedConv(text, inner, 4, 2), elu if config.elu else leaky)
         self.down = Unit(Conv(inner, text, 4, 2), relu)

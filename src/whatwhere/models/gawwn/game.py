@@ -24,7 +24,7 @@ class Game(nn.Module):
     fake_score: Tensor
     """A running mean of the probability that D gives to drawn pictures."""
 
-    def __init__(self, config: "GawwnConfig", parts: int, channels: int) -> None:
+    def __init__(self, config: GawwnConfig, parts: int, channels: int) -> None:
         super().__init__()
         self.config, self.discriminator = config, Discriminator(config, parts, channels)
         self.register_buffer("fake_score", torch.tensor(0.5))

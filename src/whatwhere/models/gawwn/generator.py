@@ -35,7 +35,7 @@ class GawwnGenerator(Generator):
     painter: BoxPainter | KeypointPainter
     anchor: Tensor
 
-    def __init__(self, config: "GawwnConfig", spec: DataSpec) -> None:
+    def __init__(self, config: GawwnConfig, spec: DataSpec) -> None:
         super().__init__()
         self.config, self.reader = config, Reader(config, spec) if config.reads_text else None
         self.needs_text, self.text_size = config.needs_caption is not False, config.vector_size
@@ -85,7 +85,7 @@ def _has_text(scene: Scene) -> bool:
 
 
 class BoxGenerator(GawwnGenerator):
-    def __init__(self, config: "GawwnConfig", spec: DataSpec) -> None:
+    def __init__(self, config: GawwnConfig, spec: DataSpec) -> None:
         super().__init__(config, spec)
         self.painter = BoxPainter(config, spec.channels)
         if "caption" in self.inputs:
@@ -117,7 +117,7 @@ class KeypointGenerator(GawwnGenerator):
     margins: Tensor
     """Between a pose and its box, as the data has them."""
 
-    def __init__(self, config: "KeypointConfig", spec: DataSpec) -> None:
+    def __init__(self, config: KeypointConfig, spec: DataSpec) -> None:
         super().__init__(config, spec)
         self.painter = KeypointPainter(config, len(spec.keypoints), spec.channels)
         self.completer = Completer(config, len(spec.keypoints))

@@ -29,7 +29,7 @@ def _paths(whole: Tensor, local: Tensor, off: Pathway | None) -> tuple[Tensor, T
 
 
 class BoxPainter(nn.Module):
-    def __init__(self, config: "GawwnConfig", channels: int) -> None:
+    def __init__(self, config: GawwnConfig, channels: int) -> None:
         super().__init__()
         c32, c128, c256, c512, c1024 = map(config.scaled, (32, 128, 256, 512, 1024))
         self.text = bare(config.vector_size, c512)
@@ -65,7 +65,7 @@ class BoxPainter(nn.Module):
 class _TiledPath(nn.Module):
     """The released local path: noise and text, tiled over the cells that hold a keypoint."""
 
-    def __init__(self, config: "KeypointConfig") -> None:
+    def __init__(self, config: KeypointConfig) -> None:
         super().__init__()
         c128, c512 = map(config.scaled, (128, 512))
         self.code = bare(2 * c512, c512) if config.local_residual else FullyConnected(2 * c512, c512, relu)
@@ -77,7 +77,7 @@ class _TiledPath(nn.Module):
 
 
 class KeypointPainter(nn.Module):
-    def __init__(self, config: "KeypointConfig", parts: int, channels: int) -> None:
+    def __init__(self, config: KeypointConfig, parts: int, channels: int) -> None:
         super().__init__()
         c128, c256, c512 = map(config.scaled, (128, 256, 512))
         self.noise, self.text = bare(NOISE, c512), bare(config.vector_size, c512)

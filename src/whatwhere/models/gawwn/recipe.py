@@ -27,7 +27,7 @@ _SURVEYED = 256  # The images in which the margins of boxes are measured.
 class GawwnRecipe(Recipe):
     generator: GawwnGenerator
 
-    def __init__(self, config: "GawwnConfig", spec: DataSpec) -> None:
+    def __init__(self, config: GawwnConfig, spec: DataSpec) -> None:
         super().__init__()
         self.config, self.spec, self.generator = config, spec, config.generator(spec)
         self.game = Game(config, len(spec.keypoints), spec.channels)
@@ -87,10 +87,10 @@ class GawwnRecipe(Recipe):
 
 
 class KeypointRecipe(GawwnRecipe):
-    config: "KeypointConfig"
+    config: KeypointConfig
     generator: KeypointGenerator
 
-    def __init__(self, config: "KeypointConfig", spec: DataSpec) -> None:
+    def __init__(self, config: KeypointConfig, spec: DataSpec) -> None:
         super().__init__(config, spec)
         self.completion_game = CompletionGame(config, len(spec.keypoints))
 

@@ -57,7 +57,7 @@ def _lent_caption(sample: Sample) -> Sample:
     return replace(sample, scene=scene.model_copy(update={"caption": largest.caption, "objects": objects}))
 
 
-def described(training: Dataset, config: "GawwnConfig") -> Dataset:
+def described(training: Dataset, config: GawwnConfig) -> Dataset:
     """The images whose text is learned. Having none is an error only where an encoder was asked for."""
     asked = config.text_encoder or config.text_from
     if config.reads_text and (asked or any(s.scene.captions or s.text_vectors is not None for s in training)):
@@ -65,7 +65,7 @@ def described(training: Dataset, config: "GawwnConfig") -> Dataset:
     return training[:0]
 
 
-def for_text(data: Dataset, config: "GawwnConfig") -> Dataset:
+def for_text(data: Dataset, config: GawwnConfig) -> Dataset:
     """Images without text stay if there are enough of them to learn from. Text vectors must be there for all."""
     data = data.with_samples(map(_lent_caption, data))
     training = select(data, "train") or data
@@ -75,7 +75,7 @@ def for_text(data: Dataset, config: "GawwnConfig") -> Dataset:
     return data if enough and config.encoder_for(training) != "vectors" else config.with_text(data)
 
 
-def notes(data: Dataset, placed: Dataset, usable: Dataset, config: "GawwnConfig") -> list[str]:
+def notes(data: Dataset, placed: Dataset, usable: Dataset, config: GawwnConfig) -> list[str]:
     """What became of the data on its way to `placed`, and how the text of `usable` is learned."""
     lines, (label,) = [], usable.labels
     if skipped := len(data) - len(placed):

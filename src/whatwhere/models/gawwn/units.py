@@ -67,7 +67,7 @@ class Bottleneck(nn.Module):
     def __init__(self, channels: int, inner: int) -> None:
         super().__init__()
         layers = Pointwise(channels, inner), Conv(inner, inner), Conv(inner, channels)
-        self.branch = Stack(map(Unit, layers, (relu, relu, linear)))
+        self.branch = Stack(map(Unit, layers, (relu, relu, linear), strict=True))
 
     def forward(self, x: Tensor, groups: int = 1) -> Tensor:
         return relu(self.branch(x, groups).add_(x))

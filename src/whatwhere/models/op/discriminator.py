@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class CropPathway(nn.Module):
     """Each box is cropped and judged with its label, and the features are pasted back where the box is."""
 
-    def __init__(self, config: "OpConfig", one_hot: int, channels: int, width: int, side: int) -> None:
+    def __init__(self, config: OpConfig, one_hot: int, channels: int, width: int, side: int) -> None:
         super().__init__()
         self.side, self.width = side, width
         given, self.label = config.conditioning(), None
@@ -35,9 +35,7 @@ class CropPathway(nn.Module):
 
 
 class Discriminator(nn.Module):
-    def __init__(
-        self, config: "OpConfig", one_hot: int, channels: int, condition: int, size: int, objects: bool
-    ) -> None:
+    def __init__(self, config: OpConfig, one_hot: int, channels: int, condition: int, size: int, objects: bool) -> None:
         super().__init__()
         base = config.scaled(config.discriminator_features)
         halvings = size.bit_length() - 3

@@ -26,7 +26,7 @@ def _reduced(images: Tensor, side: int) -> Tensor:
 class Game(nn.Module):
     """It owns the discriminators. Its updates name the optimisers `{prefix}generator` and `{prefix}discriminator`."""
 
-    def __init__(self, config: "OpConfig", one_hot: int, channels: int, prefix: str = "") -> None:
+    def __init__(self, config: OpConfig, one_hot: int, channels: int, prefix: str = "") -> None:
         super().__init__()
         self.config, self.prefix, given = config, prefix, config.conditioning()
         condition = one_hot if given is None else given.text if given.attngan else given.code

@@ -23,7 +23,7 @@ class OpGenerator(Generator):
     most_objects = 200
     table: Tensor
 
-    def __init__(self, config: "OpConfig", spec: DataSpec, reader: Reader | None) -> None:
+    def __init__(self, config: OpConfig, spec: DataSpec, reader: Reader | None) -> None:
         super().__init__()
         self.config, self.reader = config, reader
         self.register_buffer("table", one_hot_table(spec, config.empty_class), persistent=False)

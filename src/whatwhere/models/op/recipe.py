@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class OpRecipe(Recipe):
     generator: OpGenerator
 
-    def __init__(self, config: "OpConfig", spec: DataSpec) -> None:
+    def __init__(self, config: OpConfig, spec: DataSpec) -> None:
         super().__init__()
         self.config, self.spec, self.generator = config, spec, config.generator(spec)
         stages, one_hot = self.generator.stages, self.generator.table.shape[1]

@@ -31,7 +31,7 @@ class Augmented(NamedTuple):
 class Augmentation(nn.Module):
     """Conditioning augmentation (Zhang et al., 2017): a caption gives a Gaussian, and the networks get a sample."""
 
-    def __init__(self, given: "Conditioning") -> None:
+    def __init__(self, given: Conditioning) -> None:
         super().__init__()
         self.given, self.activation = given, glu if given.attngan else relu
         self.dense = Dense(given.text, before(self.activation, 2 * given.code), bias=True)
@@ -52,10 +52,10 @@ class Drawn(NamedTuple):
 class Stages(nn.Module, ABC):
     """A whole image generator."""
 
-    config: "OpConfig"
+    config: OpConfig
     noise_size: int
 
-    def configs(self) -> list["OpConfig"]:
+    def configs(self) -> list[OpConfig]:
         """Those of all its stages."""
         return [self.config]
 
@@ -75,7 +75,7 @@ def _merge(scene: Tensor, things: Tensor | None, off: Pathway | None) -> Tensor:
 
 
 class FirstStage(Stages):
-    def __init__(self, config: "OpConfig", one_hot: int, channels: int) -> None:
+    def __init__(self, config: OpConfig, one_hot: int, channels: int) -> None:
         super().__init__()
         self.config = config
         activation, base = glu if config.gated else relu, config.scaled(config.features)
@@ -121,9 +121,9 @@ class FirstStage(Stages):
 class SecondStage(Stages):
     """StackGAN's Stage II: it encodes the picture of a frozen first stage, and draws it again at 256x256."""
 
-    config: "StageTwoConfig"
+    config: StageTwoConfig
 
-    def __init__(self, config: "StageTwoConfig", one_hot: int, channels: int) -> None:
+    def __init__(self, config: StageTwoConfig, one_hot: int, channels: int) -> None:
         super().__init__()
         self.config, base = config, config.scaled(config.features / 2)
         self.first = FirstStage(config.first(), one_hot, channels)
@@ -141,13 +141,13 @@ class SecondStage(Stages):
         self.joint = ups(relu, 4 * base * (1 + config.generator_objects), 2 * base, base)
         self.output = OutputConv(base, channels)
 
-    def configs(self) -> list["OpConfig"]:
+    def configs(self) -> list[OpConfig]:
         return [self.first.config, self.config]
 
     def learned(self) -> list[nn.Parameter]:
         return [weight for name, weight in self.named_parameters() if not name.startswith("first.")]
 
-    def train(self, mode: bool = True) -> "SecondStage":
+    def train(self, mode: bool = True) -> SecondStage:
         """The first stage stays in evaluation mode, or its batch-norm statistics would drift."""
         super().train(mode)
         self.first.eval()
@@ -190,9 +190,9 @@ class Refinement(nn.Module):
 
 
 class AttentionStages(Stages):
-    config: "AttnGanConfig"
+    config: AttnGanConfig
 
-    def __init__(self, config: "AttnGanConfig", one_hot: int, channels: int) -> None:
+    def __init__(self, config: AttnGanConfig, one_hot: int, channels: int) -> None:
         super().__init__()
         self.config, self.first = config, FirstStage(config, one_hot, channels)
         self.noise_size = self.first.noise_size
