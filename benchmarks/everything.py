@@ -125,11 +125,10 @@ def by_studio() -> Iterator[tuple[str, Cost]]:
 def costs(case: Case, features: list[str]) -> Iterator[tuple[str, str, Cost]]:
     if not Path("keys.json").exists():
         apart(make, case, Path())
-    if not Path("run").exists():
-        by_command(FEATURES["train"].line.format(**case._asdict()))
-        Path("out").rename("run")
-    for name in (name for name in FEATURES if name in features):
+    for name in (name for name in FEATURES if name in features or (name == "train" and not Path("run").exists())):
         yield name, "CLI", by_command(FEATURES[name].line.format(**case._asdict()))
+        if name == "train" and not Path("run").exists():
+            Path("out").rename("run")
         yield name, "Python", apart(_call, name, case)
     if "studio" in features:
         yield from ((name, "Studio", cost) for name, cost in by_studio())
@@ -150,7 +149,7 @@ def main() -> None:
             for feature, way, cost in costs(CASES[name], args.features):
                 if name == USUAL:
                     usual[feature, way] = cost.seconds
-                growth = f"{cost.seconds / usual[feature, way]:.1f}x" if usual else ""
+                growth = f"{cost.seconds / usual[feature, way]:.1f}x" if (feature, way) in usual else ""
                 row = name, feature, way, f"{cost.seconds:.3g}", growth, f"{cost.megabytes:,.0f}"
                 print(f"| {' | '.join(row)} |", flush=True)
 

@@ -111,7 +111,7 @@ def copy_paste(
         return sorted(added or offered[:1], key=lambda obj: obj.bottom)
 
     while True:
-        for number in rng.permutation(len(samples)):
+        for number in rng.permutation(len(samples)).tolist():
             own, photo = samples[number].scene.objects, examples[number].image.copy()
             added = additions(number)
             seen = seen_by_boxes(added, own)

@@ -41,7 +41,7 @@ def layouts(
     while len(pictures) * count < digits:
         chosen = rng.integers(len(test[0]), size=count)
         inks, labels = [Image.fromarray(trim(test[0][i])) for i in chosen], test[1][chosen].tolist()
-        sizes = np.rint(np.multiply([ink.size for ink in inks], scale)).astype(int).clip(1)
+        sizes = np.rint(scale * np.array([ink.size for ink in inks], float)).astype(int).clip(1)
         tries = (scatter(sizes, np.array([rows[label] for label in labels]), rng) for _ in range(_TRIES))
         if (corners := next((found for found in tries if found is not None), None)) is None:
             continue

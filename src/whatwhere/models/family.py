@@ -219,7 +219,8 @@ class Update(NamedTuple):
     """Where this is true, the weights stay as they are. So a GPU can decide that without stopping."""
 
 
-class Staged[Given](NamedTuple):
+@dataclass(frozen=True)
+class Staged[Given]:
     """A phase's step in two parts, of which only the first is the host's. So a GPU never has to stop."""
 
     read: Callable[[Batch, torch.Generator], Given]

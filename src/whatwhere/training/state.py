@@ -40,8 +40,7 @@ class State:
         }
         self._averaging = {name: ranks.averaging(weights) for name, weights in self._weights.items()}
         self._live, self._averaged = list(recipe.generator.parameters()), list(self.average.parameters())
-        pairs = zip(self.average.buffers(), recipe.generator.buffers(), strict=True)
-        self._buffers = [(averaged, live) for averaged, live in pairs if live.is_floating_point()]
+        self._averaged_buffers, self._live_buffers = list(self.average.buffers()), list(recipe.generator.buffers())
         self._rng = torch.Generator(hardware.device)
 
     def _groups(self) -> list[dict[str, Any]]:
@@ -94,8 +93,8 @@ class State:
     def _update_average(self) -> None:
         weight = max(1 / (1 + _EMA_SHARE * self.position.drawing_steps), 1 - self._config.ema)
         torch._foreach_lerp_(self._averaged, self._live, weight)  # type: ignore[arg-type]
-        if self._buffers:
-            torch._foreach_copy_(*zip(*self._buffers, strict=True))
+        if self._live_buffers:
+            torch._foreach_copy_(self._averaged_buffers, self._live_buffers)
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = self._networks.state_dict()

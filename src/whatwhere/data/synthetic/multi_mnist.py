@@ -125,7 +125,7 @@ def multi_mnist(
     while made < count:
         chosen = rng.integers(len(images), size=DIGITS_PER_IMAGE)
         digits = [trim(images[i]) for i in chosen]
-        sizes = np.array([digit.shape[::-1] for digit in digits])
+        sizes = np.array([digit.shape[::-1] for digit in digits], np.int64)
         if (corners := scatter(sizes, rows[labels[chosen]], rng)) is None:
             continue
         yield composed(digits, labels[chosen], corners)

@@ -49,7 +49,7 @@ def agreed(looks: Sequence[Sequence[Candidates]]) -> Found:
     overlaps = iou(corners, corners) >= _SAME
     for number in np.argsort(-quality, kind="stable"):
         if free[number] and overlaps[number, number]:
-            groups.append(free & overlaps[number, None])
+            groups.append(free[None] & overlaps[number])
             free &= ~overlaps[number]
     heard = np.concatenate(groups) * quality
     best = np.mean([heard[:, flips == flip].max(1, initial=0) for flip in range(len(looks))], axis=0)

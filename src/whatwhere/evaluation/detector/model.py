@@ -26,7 +26,7 @@ _CHUNK = 64
 def _views(camera: Augmenter, pool: Sequence[Example], seed: Sequence[int]) -> Iterator[View]:
     rng = np.random.default_rng(seed)
     while True:
-        yield from (camera.view(pool, pool[number], rng) for number in rng.permutation(len(pool)))
+        yield from (camera.view(pool, pool[number], rng) for number in rng.permutation(len(pool)).tolist())
 
 
 class Detector:

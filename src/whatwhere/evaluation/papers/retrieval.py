@@ -38,7 +38,7 @@ def damsm_of(model: Model) -> Reader | None:
 def taught(reader: Reader, model: Model) -> bool:
     """Whether this DAMSM's loss trained the model."""
     own = _reader_of(model)
-    if not (model.header.config.get("damsm_weight") and own and reader.encoder):
+    if not (model.header.config.get("damsm_weight") and own and own.encoder and reader.encoder):
         return False
     return weight_sum(own.encoder) == weight_sum(reader.encoder)
 

@@ -81,7 +81,7 @@ class Survey:
                     whole = crops.new_tensor([[0, 0, 1, 1]]).expand(len(crops), -1)
                     view = crops, live.crops(view[1], layout), whole, torch.arange(len(crops))
                     noise = noise_in(crops).cpu()
-                self._edged.append(Edged(*(part.cpu() for part in (*view, layout.labels, conditions)), noise))
+                self._edged.append(Edged._make([*(part.cpu() for part in (*view, layout.labels, conditions)), noise]))
         if recipe.posed and len((layout := posed.layout).labels):
             *_, colours, free = recipe.posed.encode(live, tone, batch.images, layout)
             codes = torch.cat([colours, free], dim=1)

@@ -84,7 +84,7 @@ def fit_clusters(examples: Examples, growth: Floats, rng: np.random.Generator) -
 
 def _density(places: Ints, blur: float) -> Floats:
     tally = np.bincount(places, minlength=_GRID**2 + 1)[:-1].reshape(_GRID, _GRID)
-    density: Floats = gaussian_filter(tally / max(tally.sum(), 1), blur).ravel()
+    density: Floats = gaussian_filter(tally / max(int(tally.sum()), 1), blur).ravel()
     return density
 
 

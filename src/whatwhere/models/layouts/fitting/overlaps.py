@@ -92,7 +92,7 @@ def fit_overlaps(
         design += counted(tables, np.flatnonzero(tables))
     on = np.unique(rows[close > HIDDEN])
     resting = sparse.csr_array((np.ones(len(on)), (on, labels[objects[on // (_RIVALS + 1)]])), (shape[0], base))
-    firmness = np.repeat(_FIRMNESS, [len(_APART), len(_APART), len(listed) * len(_APART), base])
+    firmness = np.array(_FIRMNESS).repeat(np.array([len(_APART), len(_APART), len(listed) * len(_APART), base]))
     solved = _solve(sparse.hstack([design, resting], "csr"), offsets, firmness)
     always, alike, *own = stored(solved[:-base].reshape(-1, len(_APART)), 1)
     pairs = defaultdict[int, dict[int, list[float]]](dict)

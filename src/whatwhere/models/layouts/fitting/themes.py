@@ -58,7 +58,7 @@ def fit_themes(examples: Examples, rng: np.random.Generator) -> tuple[list[Theme
     crowds = np.bincount(labels, np.log(totals[images])) / objects.clip(min=1)
     kinds = {
         label: Kind(
-            objects=objects[label],
+            objects=int(objects[label]),
             most=most[label],
             rest=stored(rest[label] / max(rest.sum(), 1), 6),
             repeats=stored([mean[label], deviation[label]]),
