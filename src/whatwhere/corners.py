@@ -11,7 +11,8 @@ def area[Float: np.floating](boxes: NDArray[Float]) -> NDArray[Float]:
 
 def common[Float: np.floating](one: NDArray[Float], other: NDArray[Float]) -> NDArray[Float]:
     """The area that both boxes cover."""
-    across, down = np.maximum(np.minimum(one[2:], other[2:]) - np.maximum(one[:2], other[:2]), 0)
+    start, end = np.maximum(one[:2], other[:2]), np.minimum(one[2:], other[2:])
+    across, down = np.maximum(end - start, 0)  # As one expression, this takes mypy many minutes.
     product: NDArray[Float] = across * down
     return product
 
