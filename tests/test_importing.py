@@ -2,16 +2,20 @@
 
 import os
 import pickle
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 
 import whatwhere
 from benchmarks.literal import ImageEncoder, System, example_inputs
 from whatwhere import Scene, WhatwhereError
 from whatwhere.data.formats.hinz import COCO_LABELS
+from whatwhere.models.storage import read_weights
 from whatwhere.nn.noise import seeded_noise
 
 WIDTH = {"width": 1 / 8}
@@ -96,6 +100,31 @@ def test_damsms_image_encoder_keeps_its_own_batch_statistics(tmp_path):
     with torch.no_grad():
         ours, expected = reader.projection(reader.vision(image))[1], theirs(image)[1]
     assert (ours - expected).norm() < 1e-4 * expected.norm()
+
+
+def odd_weights():
+    shared = torch.arange(24.0)
+    weights = {"whole": shared, "turned": shared[4:16].view(3, 4).T, "lone": shared[7], "none": torch.empty(0)}
+    return weights | {"half": shared.half(), "long": torch.arange(3), "parameter": nn.Parameter(shared.double())}
+
+
+@pytest.mark.parametrize("write", [save, torch.save])
+def test_old_and_new_checkpoints_give_the_same_weights(tmp_path, write):
+    write({"epoch": 3, "netG": odd_weights()}, tmp_path / "odd.pth")
+    torch.testing.assert_close(read_weights(tmp_path / "odd.pth", "netG"), odd_weights(), rtol=0, atol=0)
+
+
+@given(st.randoms())
+def test_a_damaged_old_checkpoint_gives_only_our_error(tmp_path_factory, rng):
+    path = save(odd_weights(), tmp_path_factory.mktemp("damaged") / "odd.pth")
+    data = bytearray(path.read_bytes())
+    path.write_bytes(data[: rng.randrange(len(data))])
+    with pytest.raises(WhatwhereError, match="damaged"):
+        read_weights(path)
+    data[rng.randrange(len(data))] = rng.randrange(256)
+    path.write_bytes(data)
+    with suppress(WhatwhereError):
+        assert all(weight.numel() <= 24 for weight in read_weights(path).values())
 
 
 class Runs:

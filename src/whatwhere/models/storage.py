@@ -16,6 +16,7 @@ from torch import Tensor
 
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import atomic_file
+from whatwhere.models.old_checkpoints import load_old_checkpoint
 
 FORMAT = 1
 """The version of model files and run folders. Every later release must open this one: see `tests/stored/`."""
@@ -67,10 +68,11 @@ def read_tensors[Header: BaseModel](
 
 
 def read_weights(path: Path, entry: str = "") -> dict[str, Tensor]:
-    """A state dict, bare or under `entry`. PyTorch's restricted loader builds tensors and containers only."""
+    """A state dict, bare or under `entry`. Either loader builds tensors and containers only."""
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        is_zip = file.peek(4).startswith(b"PK\x03\x04")
         try:
-            content = torch.load(file, map_location="cpu", weights_only=True, encoding="latin1")
+            content = torch.load(file, "cpu", weights_only=True) if is_zip else load_old_checkpoint(file)
         except Exception:  # A damaged pickle can raise nearly anything.
             raise WhatwhereError(
                 f"{path} is damaged, is no PyTorch checkpoint, or holds more than weights. Download it again."

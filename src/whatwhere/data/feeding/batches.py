@@ -81,7 +81,7 @@ class Batch:
     extents: Tensor | None = None
     """For each image, the box of the whole photo. What lies outside it is padding."""
     outline: Batch | None = None
-    """Its layout and extents on the CPU, with images of no channels. Reading these does not stop a GPU."""
+    """For a batch on a GPU, its layout and extents on the CPU, with images of no channels."""
 
 
 class Closeups(NamedTuple):
@@ -263,6 +263,7 @@ class Batches:
         boxes, points = np.concatenate([v.boxes for v in views]), np.concatenate([v.points for v in views])
         layout = Layout.of(list(map(len, labels)), np.concatenate(labels), boxes, points)
         extents = torch.from_numpy(np.concatenate([view.placed(_WHOLE) for view in views])) if self._aimed else None
+        outline = Batch(torch.empty(len(picks), 0, *self._size[::-1]), layout, places, extents=extents)
         return Batch(
             self._scaled(np.stack([view.pixels for view in views])),
             layout.to(self._device),
@@ -272,7 +273,7 @@ class Batches:
             if near
             else None,
             extents=None if extents is None else send(extents, self._device),
-            outline=Batch(torch.empty(len(picks), 0, *self._size[::-1]), layout, places, extents=extents),
+            outline=None if sources.is_cpu else outline,
         )
 
     def _sent(self, values: np.ndarray) -> Tensor:

@@ -74,7 +74,7 @@ def _build(loader: Any) -> None:
         array = _array(data, kind, shape, "F" if fortran else "C")
         checked: Any = 1, array.shape, array.dtype, False, array.tobytes()
         target.__setstate__(checked)
-    else:
+    elif not (isinstance(target, dict) and list(state) == ["_metadata"]):  # PyTorch's note on a state dict.
         raise _Refused("an instance of a class")
 
 
@@ -87,10 +87,11 @@ def _instance(_: Any) -> None:
     raise _Refused("an instance of a class")
 
 
-class _Loader(pickle._Unpickler):
+class PlainLoader(pickle._Unpickler):
     """The loader that is written in Python, since only its instructions can be replaced."""
 
     read: Callable[[int], bytes]
+    makers: ClassVar = _MAKERS
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = {
         **pickle._Unpickler.dispatch,
         **dict.fromkeys(pickle.INST + pickle.OBJ + pickle.NEWOBJ + pickle.NEWOBJ_EX, _instance),
@@ -103,11 +104,11 @@ class _Loader(pickle._Unpickler):
     def find_class(self, module: str, name: str) -> _Maker:
         named = f"{module}.{name}"
         usual = named.replace("__builtin__.", "builtins.").replace("numpy._core.", "numpy.core.")
-        if usual not in _MAKERS:
+        if usual not in self.makers:
             if not self.read(1):  # The file ends in the middle of the name.
                 raise EOFError
             raise _Refused(f"a reference to the code {named[:80]!r}")
-        return _Maker(_MAKERS[usual])
+        return _Maker(self.makers[usual])
 
 
 def _refuse_stand_ins(value: Any) -> None:
@@ -135,7 +136,7 @@ def read_pickle(path: str | Path) -> Any:
     """
     try:
         with Path(path).open("rb") as file:
-            value = _Loader(file, encoding="latin1").load()
+            value = PlainLoader(file, encoding="latin1").load()
         _refuse_stand_ins(value)
     except OSError as error:
         raise WhatwhereError(f"{path} cannot be read: {error.strerror}. Check its path and its permissions.") from error
