@@ -1,5 +1,7 @@
 """Keypoints in COCO, YOLO and LSP."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -150,6 +152,7 @@ def test_a_bad_yolo_skeleton_says_why(files, config, cause):
     st.sampled_from([(1, 2, 0), (2, 1, 0), (0, 1, 2)]),
     st.sampled_from([0, 1]),
 )
+@mock.patch("whatwhere.data.formats.mat_files.in_processes", map)  # A process for each example would take minutes.
 def test_lsp_in_either_axis_order_and_sense_of_the_flag(new_files, seed, count, axes, visible):
     rng, files = np.random.default_rng(seed), new_files()
     places, hidden = rng.integers(2, 50, (count, 14, 2)), rng.permuted([np.arange(14) < 4] * count, axis=1)

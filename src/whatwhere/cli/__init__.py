@@ -1,7 +1,5 @@
 """The command line: arguments and presentation only. Each command imports what it needs, which keeps `--help` quick."""
 
-import atexit
-import gc
 import io
 import sys
 import warnings
@@ -50,7 +48,6 @@ def _show_warning(shown: set[str], message: Warning | str, category: type[Warnin
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # A last search for cycles among PyTorch's objects would take half a second.
     if isinstance(sys.stdout, io.TextIOWrapper):  # Where Windows redirects it, its encoding cannot hold every name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
