@@ -152,17 +152,17 @@ def test_a_bad_yolo_skeleton_says_why(files, config, cause):
     st.sampled_from([(1, 2, 0), (2, 1, 0), (0, 1, 2)]),
     st.sampled_from([0, 1]),
 )
-@mock.patch("whatwhere.data.formats.mat_files.in_processes", map)  # A process for each example would take minutes.
 def test_lsp_in_either_axis_order_and_sense_of_the_flag(new_files, seed, count, axes, visible):
     rng, files = np.random.default_rng(seed), new_files()
     places, hidden = rng.integers(2, 50, (count, 14, 2)), rng.permuted([np.arange(14) < 4] * count, axis=1)
     savemat(files.path("joints.mat"), {"joints": np.dstack([places, hidden ^ visible]).transpose(axes)})
     files.images(*(f"{at}/im{n + 1:04}.jpg" for n in range(count) for at in ("images", "visualized")))
-    assert files.points() == [
-        {name: None if gone else tuple(place) for name, place, gone in zip(lsp.PARTS, *pose, strict=True)}
-        for pose in zip(places.tolist(), hidden, strict=True)
-    ]
-    assert {sample.path.parent.name for sample in files.read()} == {"images"}
+    with mock.patch("whatwhere.data.formats.mat_files.in_processes", map):  # A process each would take minutes.
+        assert files.points() == [
+            {name: None if gone else tuple(place) for name, place, gone in zip(lsp.PARTS, *pose, strict=True)}
+            for pose in zip(places.tolist(), hidden, strict=True)
+        ]
+        assert {sample.path.parent.name for sample in files.read()} == {"images"}
 
 
 @pytest.mark.parametrize(
