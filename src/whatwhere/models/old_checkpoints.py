@@ -1,6 +1,7 @@
 """Checkpoints from before PyTorch 1.6, such as the authors'. PyTorch now opens those only by running their code."""
 
 import os
+import pickle
 from typing import Any, BinaryIO, ClassVar
 
 import torch
@@ -19,9 +20,19 @@ def _tensor(values: Tensor, start: int, shape: tuple[int, ...], strides: tuple[i
     return tensor
 
 
+def _build(loader: Any) -> None:
+    """A state dict carries a note of PyTorch's, which is dropped."""
+    target, state = loader.stack[-2:]
+    if isinstance(target, dict) and list(state) == ["_metadata"]:
+        loader.stack.pop()
+    else:
+        PlainLoader.dispatch[pickle.BUILD[0]](loader)
+
+
 class _Loader(PlainLoader):
     """Its tensors are views of `storages`, which are empty until the end of the file has been read."""
 
+    dispatch: ClassVar = PlainLoader.dispatch | {pickle.BUILD[0]: _build}
     makers: ClassVar = PlainLoader.makers | {
         "torch._utils._rebuild_tensor": _tensor,
         "torch._utils._rebuild_tensor_v2": _tensor,

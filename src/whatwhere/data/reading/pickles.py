@@ -74,7 +74,7 @@ def _build(loader: Any) -> None:
         array = _array(data, kind, shape, "F" if fortran else "C")
         checked: Any = 1, array.shape, array.dtype, False, array.tobytes()
         target.__setstate__(checked)
-    elif not (isinstance(target, dict) and list(state) == ["_metadata"]):  # PyTorch's note on a state dict.
+    else:
         raise _Refused("an instance of a class")
 
 
