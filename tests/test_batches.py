@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import whatwhere
 from whatwhere import Dataset, Scene
-from whatwhere.data import dataset
+from whatwhere.data import bulk, images
 from whatwhere.data.feeding import cache
 from whatwhere.data.feeding.augment import cut_view
 from whatwhere.data.feeding.batches import Batches, Feed
@@ -147,9 +147,23 @@ def test_every_image_is_used_once_before_any_is_used_again(data, tmp_path):
 
 
 def test_images_are_decoded_once_and_a_stale_cache_is_never_read(data, tmp_path, monkeypatch):
-    decoded, load_image = [], dataset.load_image
-    monkeypatch.setattr(dataset, "load_image", lambda *a, **k: decoded.extend(a[2:3]) or load_image(*a, **k))
+    decoded, load_image = [], images.load_image
+    monkeypatch.setattr(images, "load_image", lambda *a, **k: decoded.extend(a[2:3]) or load_image(*a, **k))
     for _ in range(2):
         assert np.array_equal(cache.ImageCache(data, [s.size for s in data], 3, tmp_path)[7], data[7].image)
     assert len(decoded) == 30
     assert np.array_equal(cache.ImageCache(data[::-1], [s.size for s in data], 3, tmp_path)[0], data[29].image)
+
+
+def test_other_processes_decode_the_same(data, tmp_path, monkeypatch):
+    sizes, regions = [(20 + n, 30) for n in range(len(data))], [np.float32([[0.1, 0.2, 0.5, 0.4]])] * len(data)
+
+    def decoded(folder):
+        pictures = cache.ImageCache(data, sizes, 3, folder)
+        return [*(pictures[n] for n in range(len(data))), cache.closeups(data, regions, 16, 3, folder, bool)]
+
+    alone = decoded(tmp_path / "alone")
+    monkeypatch.setattr(bulk, "MANY_FILES", 1)
+    monkeypatch.setattr(bulk, "in_threads", None)
+    monkeypatch.setattr(cache, "_CHUNK_PIXELS", 20_000)
+    assert all(map(np.array_equal, alone, decoded(tmp_path / "shared"), strict=True))

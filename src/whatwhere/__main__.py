@@ -1,3 +1,3 @@
-from whatwhere.cli import main
+from whatwhere.cli import program
 
-main()
+program()

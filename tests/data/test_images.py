@@ -8,8 +8,8 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 import whatwhere
+from whatwhere.data import bulk
 from whatwhere.data.images import load_image
-from whatwhere.data.reading import inspecting
 from whatwhere.errors import WhatwhereError
 
 
@@ -137,8 +137,8 @@ def test_other_processes_find_the_same(files, monkeypatch):
     files.text("images/3.png", files.path("images/3.png").read_bytes()[:60])
     files.annotate("yolo", dict.fromkeys(names, ()))
     alone = files.read()
-    monkeypatch.setattr(inspecting, "MANY_FILES", 1)
-    monkeypatch.setattr(inspecting, "_BATCH", 2)
+    monkeypatch.setattr(bulk, "MANY_FILES", 1)
+    monkeypatch.setattr(bulk, "_BATCH", 2)
     shared = files.read()
     assert (list(shared), shared.problems) == (list(alone), alone.problems)
     assert [(sample.size[0], sample.grey) for sample in shared] == [(100 + n, False) for n in (0, 1, 2, 4, 5, 6)]
@@ -154,7 +154,7 @@ def test_a_100_megapixel_photo_loads_without_a_warning(files):
 
 @pytest.mark.parametrize("many", [1, 100])
 def test_a_gigapixel_is_refused_with_the_limit(files, monkeypatch, many):
-    monkeypatch.setattr(inspecting, "MANY_FILES", many)
+    monkeypatch.setattr(bulk, "MANY_FILES", many)
     files.images("images/a.png")
     png = files.path("images/a.png").read_bytes()
     header = b"IHDR" + struct.pack(">II", 40_000, 25_000) + png[24:29]

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, PngImagePlugin
 
+from whatwhere.data.bulk import in_threads
 from whatwhere.data.dataset import Dataset, Sample, printable
-from whatwhere.data.images import in_threads
 from whatwhere.data.reading.folder import SHEET_PREFIX
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import atomic_file

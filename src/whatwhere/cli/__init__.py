@@ -1,6 +1,8 @@
 """The command line: arguments and presentation only. Each command imports what it needs, which keeps `--help` quick."""
 
+import atexit
 import io
+import os
 import sys
 import warnings
 from functools import partial
@@ -59,3 +61,20 @@ def main() -> None:
     except OSError as error:
         place = f"{error.filename2 or error.filename}: " if error.filename else ""
         sys.exit(f"Error: {place}{error.strerror or error}. Check the path, its permissions and the free space.")
+
+
+def _leave() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
+
+
+def program() -> None:
+    """`main`, as a process. After a success it spares Python freeing every object, which takes up to seconds."""
+    atexit.register(_leave)  # Before the libraries register their clean-ups, so it runs after those.
+    try:
+        main()
+    except BaseException as end:
+        if not isinstance(end, SystemExit) or end.code:
+            atexit.unregister(_leave)
+        raise

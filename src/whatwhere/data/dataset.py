@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from whatwhere.data.images import Crop, load_image
+from whatwhere.data.images import Crop, load_image, load_resized
 from whatwhere.scene import Scene
 
 Split = Literal["train", "val", "test"]
@@ -91,7 +91,7 @@ class Sample:
         self, size: tuple[int, int], grey: bool | None = None, resample: Image.Resampling = Image.Resampling.LANCZOS
     ) -> Image.Image:
         """`image` at this width and height. A large JPEG is decoded no finer than that needs."""
-        return load_image(self.path, self.grey if grey is None else grey, size, self.crop).resize(size, resample)
+        return load_resized(self.path, size, self.grey if grey is None else grey, self.crop, resample)
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,11 +4,8 @@ import base64
 import hashlib
 import io
 import json
-import os
 import struct
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,10 +22,7 @@ SUFFIXES = frozenset({"jpg", "jpeg", "jfif", "png", "webp", "avif", "bmp", "tif"
 UNREAD_SUFFIXES = (".heic", ".heif", ".jp2", ".jxl", ".dng", ".dcm")
 """Those of images that other tools annotate, and that we do not read."""
 
-WORKERS = min(8, os.cpu_count() or 1)
-
 _DECODERS = ("PNG", "JPEG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM")
-_LARGE_FILE = 50_000  # From about this many bytes, decoding outweighs Python's share, so threads pay.
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -93,6 +87,13 @@ def load_image(
     return plain.crop(crop) if crop else plain
 
 
+def load_resized(
+    path: Path, size: tuple[int, int], grey: bool, crop: Crop | None, resample: int = Image.Resampling.LANCZOS
+) -> Image.Image:
+    """`load_image` at this width and height. A large JPEG is decoded no finer than that needs."""
+    return load_image(path, grey, size, crop).resize(size, resample)
+
+
 def upright(pixels: Image.Image, source: Image.Image) -> Image.Image:
     """`pixels`, turned as the EXIF data of `source` asks. Pillow turns a TIFF itself on loading, and drops its tag."""
     turn = _TO_UPRIGHT.get(_orientation(source))
@@ -107,25 +108,8 @@ def stored_as(encoded: bytes) -> tuple[str, bool]:
         return image.format or "", plain and _orientation(image) == 1
 
 
-def inspect_images(paths: Sequence[Path]) -> list[ImageInfo | str]:
-    """Check that each file decodes. Gives its facts, or else the cause."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL")
-        return list((map if are_small(paths) else in_threads)(_inspect, paths))
-
-
-def in_threads[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map`, for work that is mostly decoding. It runs only a little ahead, which bounds memory and heeds Ctrl-C."""
-    with ThreadPoolExecutor(WORKERS) as pool:
-        yield from pool.map(work, items, buffersize=2 * WORKERS)
-
-
-def are_small(paths: Sequence[Path]) -> bool:
-    """Whether a sample of the files is too small for threads to help."""
-    return all(path.stat().st_size < _LARGE_FILE for path in paths[:: len(paths) // 8 + 1])
-
-
-def _inspect(path: Path) -> ImageInfo | str:
+def inspect_image(path: Path) -> ImageInfo | str:
+    """Check that a file decodes. Gives its facts, or else the cause."""
     try:
         data = image_bytes(path)
         with Image.open(io.BytesIO(data), formats=_DECODERS) as image:

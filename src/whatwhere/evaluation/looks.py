@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from whatwhere.data.bulk import in_threads
 from whatwhere.data.dataset import Dataset, Sample, fingerprint
-from whatwhere.data.images import in_threads
 from whatwhere.evaluation.features import IMAGE_SIDE, NEIGHBOURS, OBJECT_SIDE, Features, covered, cut, distances, kid
 from whatwhere.evaluation.section import Finding, Section, Strip, figure, some
 from whatwhere.evaluation.store import kept

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from whatwhere.data.bulk import in_threads
 from whatwhere.data.dataset import Sample
-from whatwhere.data.images import in_threads
 from whatwhere.errors import unread_ignored
 from whatwhere.models.model import Model
 from whatwhere.models.pairing import scene_for

@@ -8,7 +8,7 @@ from whatwhere.data.dataset import Problem
 from whatwhere.data.formats import lsp, mpii
 from whatwhere.data.reading.folder import Folder
 from whatwhere.data.reading.records import Record
-from whatwhere.data.reading.workers import Crashed, in_processes
+from whatwhere.data.workers import Crashed, in_processes
 
 _FORMATS = {"joints": lsp.records, "RELEASE": mpii.mat_records}
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from whatwhere.data.bulk import inspect_images
 from whatwhere.data.dataset import Dataset, Problem, Sample, attribute_values, unite_groups
 from whatwhere.data.formats import SUPPORTED
 from whatwhere.data.images import ImageInfo
 from whatwhere.data.reading.boxes import cropped
 from whatwhere.data.reading.folder import malformed
-from whatwhere.data.reading.inspecting import inspect_ahead
 from whatwhere.data.reading.locating import Entry, locate
 from whatwhere.data.reading.merging import merged_objects
 from whatwhere.data.reading.records import Record
@@ -96,7 +96,7 @@ def _nothing_usable(paths: Iterable[str | Path], problems: list[Problem], remedy
 
 
 def _samples(entries: dict[Path, Entry], problems: list[Problem]) -> list[Sample]:
-    images = inspect_ahead(list(entries))
+    images = inspect_images(entries)
     samples = []
     if problems:  # Those in a label file concern its image.
         owners = {record.source: path for path, entry in entries.items() for record in entry.records if record.own_file}

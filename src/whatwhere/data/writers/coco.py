@@ -47,7 +47,7 @@ def write_coco(
         for split in saved.splits:
             head = common | {"categories": categories} | groups
             saved.write(f"{_FOLDERS[split]}annotations.json", _document(head, saved, split, _objects(saved, split)))
-            if any(row.captions for row in saved.rows(split)):
+            if split in saved.captioned:
                 saved.write(f"{_FOLDERS[split]}captions.json", _document(common, saved, split, _captions(saved, split)))
         if saved.is_split:  # Nothing in the name `annotations.json` says what it is for.
             saved.write("train.txt", (f"{homes['train']}/{row.name}" for row in saved.rows("train")))

@@ -69,11 +69,15 @@ class Saved:
         """The names of each label's keypoints, in order."""
         self.mirrored: set[tuple[str, str]] = set()
         self.splits: dict[Split, None] = {"train": None}
+        self.captioned: set[Split] = set()
+        """The splits in which some image has a caption."""
         self.is_split = False
         """Whether any sample named its split."""
 
     def add(self, split: Split, row: Row) -> None:
         self.splits[split] = None
+        if row.captions:
+            self.captioned.add(split)
         for obj in row.objects:
             if obj.label not in self.parts:
                 raise WhatwhereError(
@@ -154,17 +158,22 @@ def saved_images(
             if isinstance(item, Sample):
                 split, (suffix, original) = item.split or "train", _inspect(item)
                 row = _row(_free_stem(item, taken), suffix, item.size, item.grey, item.scene)
-                (path := folder / homes[split] / row.name).parent.mkdir(parents=True, exist_ok=True)
-                job = pool.submit(path.write_bytes, original) if original else pool.submit(_encode, item.image, path)
+                path = folder / homes[split] / row.name
+                if split not in saved.splits:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                if original:  # Handing a small file to a thread takes longer than writing it.
+                    path.write_bytes(original)
+                else:
+                    waiting.append(pool.submit(_encode, item.image, path))
                 saved.is_split |= item.split is not None
                 saved.mirrored.update(item.mirrored)
             else:
                 split, (image, scene) = "train", item
                 row = _row(f"{numbered:05d}", image_format, image.size, image.mode == "L", scene)
-                job = pool.submit(_encode, image.copy(), folder / homes[split] / row.name)  # The caller may reuse it.
+                path = folder / homes[split] / row.name
+                waiting.append(pool.submit(_encode, image.copy(), path))  # The caller may reuse it.
                 numbered += 1
             saved.add(split, row)
-            waiting.append(job)
             if len(waiting) > _WAITING:
                 waiting.popleft().result()
         for job in waiting:

@@ -8,8 +8,9 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel
 
+from whatwhere.data.bulk import in_threads
 from whatwhere.data.dataset import Dataset, Sample
-from whatwhere.data.images import in_threads, load_image
+from whatwhere.data.images import load_image
 from whatwhere.data.spec import DataSpec
 from whatwhere.evaluation.boxes import Truth
 from whatwhere.evaluation.detector.network import BACKBONE, COARSEST

@@ -5,10 +5,10 @@ from pathlib import Path
 from PIL import Image
 from pydantic import ValidationError
 
+from whatwhere.data.bulk import inspect_images
 from whatwhere.data.dataset import Dataset, Problem, Sample
 from whatwhere.data.reading.api import read_dataset
 from whatwhere.data.reading.folder import Folder
-from whatwhere.data.reading.inspecting import inspect_ahead
 from whatwhere.data.reading.locating import NoAnnotations
 from whatwhere.errors import WhatwhereError
 from whatwhere.files import RUN_RECORD
@@ -50,7 +50,7 @@ def read_pictures(given: str | Path, real: Dataset) -> Dataset:
     met = {sample.path for sample in told} | {problem.image for problem in problems}
     paths = [path for parts in sorted(folder.images) if (path := folder.path(parts)) not in met]
     known = {sample.digest: sample.scene for sample in real}
-    for path, image in zip(paths, inspect_ahead(paths), strict=True):
+    for path, image in zip(paths, inspect_images(paths), strict=True):
         if isinstance(image, str):
             problems.append(Problem("unreadable image", path, image))
         else:

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from whatwhere.data.bulk import in_threads
 from whatwhere.data.dataset import Dataset, Sample
-from whatwhere.data.images import in_threads
 from whatwhere.data.spec import SMALL
 
 _IMAGES, _SIDE = 24, 64
