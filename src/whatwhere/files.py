@@ -6,6 +6,7 @@ import re
 import secrets
 import shutil
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -145,9 +146,10 @@ def cache_folder(kind: str) -> Path:
     return Path(os.environ.get("WHATWHERE_CACHE") or platformdirs.user_cache_path("whatwhere")) / kind
 
 
-def png_text(image: Image.Image) -> PngImagePlugin.PngInfo:
-    """The text chunk `scene` of a drawn image, which `Image.save` would leave out."""
+def write_png(image: Image.Image, file: Path | BinaryIO) -> None:
+    """With the text chunk `scene` of a drawn image, which `Image.save` would leave out."""
     text = PngImagePlugin.PngInfo()
     if "scene" in image.info:
         text.add_text("scene", image.info["scene"])
-    return text
+    # After PNG's filters, a picture has few repeats but runs, and looking only for those is several times faster.
+    image.save(file, "PNG", pnginfo=text, compress_type=zlib.Z_RLE)

@@ -6,12 +6,11 @@ import functools
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 from PIL import Image, ImageDraw, ImageFont
 
 from whatwhere.errors import WhatwhereError
-from whatwhere.files import atomic_file, png_text
+from whatwhere.files import atomic_file, write_png
 from whatwhere.scene import Scene
 
 _GAP = 4
@@ -26,10 +25,6 @@ def save_png(image: Image.Image, path: str | Path) -> None:
         raise WhatwhereError(f"The picture is a PNG file, so {path} will not do. Give a file name that ends in .png.")
     with atomic_file(Path(path)) as file:
         write_png(image, file)
-
-
-def write_png(image: Image.Image, file: BinaryIO, compression: int = 3) -> None:
-    image.save(file, "PNG", pnginfo=png_text(image), compress_level=compression)
 
 
 def enlarge(image: Image.Image, zoom: int) -> Image.Image:

@@ -29,11 +29,12 @@ def as_levels(canvas: Canvas) -> Levels:
 
 
 def bands_of(image: Image.Image) -> Levels:
-    return np.stack([np.asarray(band) for band in image.split()])
+    """Of an image in mode `L` or `RGB`. In memory, a pixel's channels stay together."""
+    return np.atleast_3d(np.array(image)).transpose(2, 0, 1)
 
 
 def as_image(bands: Levels) -> Image.Image:
-    return Image.merge("L" if len(bands) == 1 else "RGB", [Image.fromarray(band) for band in bands])
+    return Image.fromarray(bands[0] if len(bands) == 1 else bands.transpose(1, 2, 0))
 
 
 def stacked(images: Iterable[Image.Image]) -> Tensor:

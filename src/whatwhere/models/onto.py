@@ -130,7 +130,8 @@ class Onto:
 
     def bands_for(self, photo: Photo) -> Levels:
         """The photo as channels x height x width. It is grey only if the model is grey too."""
-        return bands_of(photo.image if self._header.spec.channels == 1 else photo.image.convert("RGB"))
+        as_it_is = self._header.spec.channels == 1 or photo.image.mode == "RGB"
+        return bands_of(photo.image if as_it_is else photo.image.convert("RGB"))
 
     def draw(self, scene: Scene, photo: Photo) -> Image.Image:
         """The photo with a completed scene's objects on it. One that would be blurrier than the photo is an error."""

@@ -13,10 +13,10 @@ from PIL import Image
 from pydantic import BaseModel
 
 from whatwhere.errors import UnreadText
+from whatwhere.files import write_png
 from whatwhere.models.family import Pathway
 from whatwhere.models.model import Model, explained
 from whatwhere.models.photo import Photo
-from whatwhere.pictures import write_png
 from whatwhere.scene import Scene, suggest
 from whatwhere.scene_files import parse_scene
 from whatwhere.showcase import opening_scene
@@ -65,7 +65,7 @@ async def _read(request: Request, most: int) -> bytes:
 
 
 def _png(image: Image.Image, headers: dict[str, str] | None = None) -> Response:
-    write_png(image, file := io.BytesIO(), compression=1)
+    write_png(image, file := io.BytesIO())
     return Response(file.getvalue(), headers=headers, media_type="image/png")
 
 

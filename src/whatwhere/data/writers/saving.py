@@ -3,7 +3,6 @@
 import json
 import re
 import tempfile
-import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,7 +16,7 @@ from whatwhere.data.dataset import Sample, Split
 from whatwhere.data.images import image_bytes, on_white, stored_as
 from whatwhere.data.reading.folder import fold
 from whatwhere.errors import WhatwhereError
-from whatwhere.files import REAL, new_folder, png_text
+from whatwhere.files import REAL, new_folder, write_png
 from whatwhere.scene import Box, Point, Scene, suggest
 
 Item = tuple[Image.Image, Scene] | Sample
@@ -117,8 +116,7 @@ def _row(stem: str, suffix: str, size: tuple[int, int], grey: bool, scene: Scene
 
 def _encode(image: Image.Image, path: Path) -> None:
     if path.suffix == ".png":
-        # After PNG's filters, a picture has few repeats but runs, and looking only for those is several times faster.
-        image.save(path, pnginfo=png_text(image), compress_type=zlib.Z_RLE)
+        write_png(image, path)
     else:
         (image if image.mode == "L" else on_white(image).convert("RGB")).save(path, quality=95, subsampling=0)
 
