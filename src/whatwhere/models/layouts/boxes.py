@@ -32,7 +32,8 @@ def closeness(one: Floats, other: Floats) -> Floats:
 def relations(one: Floats, other: Floats, close: Floats) -> Ints:
     """The step of `close`, in a second run of steps where the two stand level, as on one square or one floor."""
     level = (one[3] - other[3]) ** 2 < _LEVEL**2 * np.minimum(area(one), area(other))
-    related: Ints = STEPS.searchsorted(close) + level * (len(STEPS) + 1)
+    step = np.less.outer(STEPS, close).sum(0, dtype=np.int8)  # A third of the time of a binary search.
+    related: Ints = step + level * (len(STEPS) + 1)
     return related
 
 

@@ -39,7 +39,7 @@ class Placer:
         self._tables, self._proposals, self.spots = tables, Proposals(tables.kinds), SpotOdds(tables.spots)
         overlaps = tables.overlaps
         rows = [np.array(overlaps.always), np.add(overlaps.always, overlaps.alike)]
-        self._pairs = np.eye(labels + 1, dtype=np.int16)
+        self._pairs = np.eye(labels + 1, dtype=np.int32)
         """For two labels, their row of `_odds`. The last label is `UNKNOWN`."""
         for low, partners in overlaps.pairs.items():
             for high, odds in partners.items():
@@ -84,7 +84,7 @@ class Placer:
         placed, done, sources = np.full((4, len(labels)), np.nan), fixed, np.arange(len(names))
         for number in (-self._proposals.sizes[labels]).argsort(kind="stable").tolist():
             offers, odds, own = all_offers[:, number], all_odds[number], slice(number, number + 1)
-            rows = self._pairs[labels[number], names[sources[:done]], None]
+            starts = self._pairs[labels[number], names[sources[:done]], None] * self._odds.shape[1]
             resting = overlaps.resting.get(labels[number], 0)
             for turn, factor in enumerate(_SHRINKING[: _OPTIONAL_ROUNDS if optional else None]):
                 if turn:
@@ -93,7 +93,7 @@ class Placer:
                     offers, odds = more[0][:, 0], more[1][0]
                 new, old = offers[:, None], boxes[:, :done, None]
                 close = closeness(new, old)
-                odds = odds + self._odds[rows, relations(new, old, close)].sum(0)
+                odds = odds + self._odds.take(starts + relations(new, old, close)).sum(0)
                 nearest = close.max(0, initial=0)
                 odds += resting * (nearest > HIDDEN)
                 if depths is not None:
