@@ -262,3 +262,13 @@ def test_import(run):
     assert "imported from checkpoint.pth" in run("info m.safetensors")[1].out
     assert run("draw m.safetensors --object 3@0.1,0.1,0.3,0.3 -o a.png")[0] == 0
     assert "No such file" in run("import nothing.pth --preset op-mnist -o n.safetensors")[0]
+
+
+@pytest.mark.parametrize(("arguments", "status"), [(["--version"], 0), (["check", "nowhere"], 1), (["what"], 2)])
+def test_the_program_ends_with_its_status_its_output_and_the_libraries_clean_ups(arguments, status, tmp_path):
+    script = (
+        "import atexit, whatwhere.cli as cli; main = cli.main; "
+        "cli.main = lambda: (atexit.register(print, 'cleaned up', end=''), main()); cli.program()"
+    )
+    result = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, cwd=tmp_path)
+    assert (result.returncode, result.stdout.endswith("cleaned up")) == (status, True)

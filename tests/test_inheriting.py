@@ -113,7 +113,9 @@ def test_a_collapse_is_reported_and_the_best_model_stays_until_the_run_recovers(
         model = train(toys, run, steps=201, batch_size=5, quiet=False, terms="New")
     assert "collapsed: at step 201" in capsys.readouterr().err
     assert (model.header.provenance.steps <= 200, model.header.provenance.terms) == (True, "New")
-    torch.testing.assert_close(load_file(run / "model.safetensors"), load_file(toy_run / "best.safetensors"))
+    for name in ("model.safetensors", "best.safetensors"):
+        torch.testing.assert_close(load_file(run / name), load_file(toy_run / "best.safetensors"))
+        assert whatwhere.info(run / name)["terms"] == "New"
     assert train(toys, run, steps=202, batch_size=5).header.provenance.steps == 202
 
 

@@ -180,17 +180,25 @@ class Trainer:
         best = read_model(self.run.best)[0].provenance if self.run.best.exists() else None
         if best is None or best.distance is None or distance <= best.distance:
             model.save(self.run.best)
-        elif collapsed(distance, best.distance):
+            return model
+        if (best.credit, best.terms) != (facts.credit, facts.terms):
+            self._best(model.header).save(self.run.best)
+        if collapsed(distance, best.distance):
             self.reporter.say(
                 f"The run has collapsed: at step {facts.steps:,} its pictures lie {distance:.2f} from the training "
                 f"images, and at step {best.steps:,} they lay {best.distance:.2f}. {self.run.model} keeps that best "
                 "model unless the run recovers. If it does not, use a lower learning_rate in a new folder."
             )
-            header = model.header.model_copy(deep=True)
-            header.provenance.steps, header.provenance.seconds = best.steps, best.seconds
-            header.provenance.distance = best.distance
-            return Model(load(self.run.best).generator, header)
+            return self._best(model.header)
         return model
+
+    def _best(self, header: Header) -> Model:
+        """The run's best model, under the credit and terms that hold now."""
+        best = load(self.run.best)
+        told = best.header.provenance.model_dump(include={"steps", "seconds", "distance"})
+        return Model(
+            best.generator, header.model_copy(update={"provenance": header.provenance.model_copy(update=told)})
+        )
 
     def _diverged(self, subject: str) -> WhatwhereError:
         kept = f"{self.run.model} is the last good model." if self.run.model.exists() else "No model was saved yet."
