@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/whatwhere demo -o demo.png
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
