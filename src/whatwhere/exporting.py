@@ -101,6 +101,25 @@ def _traced(model: Model) -> Any:
     return program.model
 
 
+def _tidy(script: Any, graph: Any) -> None:
+    """What `optimize_ir` does, without its rewrite rules: they are slow, and make the graph no faster."""
+    passes = script.ir.passes.common
+    script.optimizer.inline(graph)
+    # A pooling with `ceil_mode` would be folded to a wrong constant.
+    script.optimizer.fold_constants(
+        graph, onnx_shape_inference=True, should_fold=lambda node: False if node.op_type == "AveragePool" else None
+    )
+    script.ir.passes.Sequential(
+        passes.RemoveUnusedNodesPass(),
+        passes.RemoveUnusedOpsetsPass(),
+        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        passes.DeduplicateInitializersPass(),
+        passes.CommonSubexpressionEliminationPass(),
+        passes.NameFixPass(),
+        passes.ClearMetadataAndDocStringPass(),  # The exporter notes where each node came from, with local paths.
+    )(graph)
+
+
 def _difference(model: Model, session: Any) -> float:
     gaps = []
     for count in _CHECKED:
@@ -123,10 +142,7 @@ def export(model: str | Path | Model, out: str | Path) -> float:
     model = Model(copy.deepcopy(model.generator), model.header).to("cpu") if isinstance(model, Model) else load(model)
     with _quietly():
         graph, facts = _traced(model), model.header.provenance
-        # A pooling with `ceil_mode` would be folded to a wrong constant.
-        script.optimizer.optimize_ir(graph, should_fold=lambda node: False if node.op_type == "AveragePool" else None)
-        # The exporter notes where each node came from, with the paths of this machine.
-        script.ir.passes.common.ClearMetadataAndDocStringPass()(graph)
+        _tidy(script, graph)
         graph.metadata_props.update(
             labels=json.dumps(model.labels),
             keypoints=json.dumps(model.keypoints),
