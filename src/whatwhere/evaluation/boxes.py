@@ -57,4 +57,5 @@ def shared(some: Floats, others: Floats) -> Floats:
 
 
 def iou(some: Floats, others: Floats) -> Floats:
-    return intersection_over_union(some.T[:, :, None], others.T[:, None])
+    """Copied, since NumPy would else run its inner loop over the four corners."""
+    return intersection_over_union(some.T.copy()[:, :, None], others.T.copy()[:, None])
