@@ -9,15 +9,13 @@ that of the whole command, sheet included, with the files in the system's cache.
 import argparse
 import io
 import json
-import os
 import random
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 from PIL import Image
+
+from benchmarks.clock import command
 
 WIDTH, HEIGHT = 64, 48
 LABELS = [f"class_{number}" for number in range(20)]
@@ -95,15 +93,10 @@ WRITERS = {"coco": write_coco, "yolo": write_yolo, "voc": write_voc, "csv": writ
 
 
 def measure(root: Path, images: int, objects: int) -> str:
-    command = [sys.executable, "-m", "whatwhere", "check", root.name, "--json"]
-    start = time.perf_counter()
-    with subprocess.Popen(command, cwd=root.parent, stdout=subprocess.PIPE) as process:
-        report = json.load(process.stdout)
-        usage = os.wait4(process.pid, 0)[2]
-    seconds = time.perf_counter() - start
+    seconds, cpu, memory, output = command("check", root.name, "--json", folder=root.parent)
+    report = json.loads(output)
     assert (report["images"], report["objects"], report["problems"]) == (images, objects, []), "the data was misread"
-    cpu, each = usage.ru_utime + usage.ru_stime, 1e6 * seconds / images
-    return f"{seconds:.1f} s | {cpu:.1f} s | {each:.0f} µs | {usage.ru_maxrss / 1024:,.0f} MB"
+    return f"{seconds:.1f} s | {cpu:.1f} s | {1e6 * seconds / images:.0f} µs | {memory:,.0f} MB"
 
 
 def main() -> None:

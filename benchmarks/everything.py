@@ -12,8 +12,6 @@ import multiprocessing
 import os
 import re
 import shutil
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -24,7 +22,7 @@ from typing import NamedTuple
 
 import whatwhere as ww
 from benchmarks.cases import CASES, USUAL, Case, make
-from benchmarks.clock import seconds
+from benchmarks.clock import command, seconds
 from benchmarks.studio import Client, started
 
 STEPS, DETECTOR_STEPS, REQUESTS = 50, 20, 9
@@ -85,13 +83,8 @@ def _clear() -> None:
 
 def by_command(line: str) -> Cost:
     _clear()
-    start, words = time.perf_counter(), [sys.executable, "-m", "whatwhere", *line.split()]
-    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-        said = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"whatwhere {line} failed:\n{said}")
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+    ran = command(*line.split())
+    return Cost(ran.seconds, ran.megabytes)
 
 
 def _call(feature: str, case: Case) -> Cost:

@@ -1,15 +1,13 @@
 """Drawing speed in a warm process, and how long commands take: `python -m benchmarks.speed`."""
 
 import itertools
-import subprocess
-import sys
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import torch
 
 import whatwhere
+from benchmarks import clock
 from benchmarks.clock import seconds
 from benchmarks.literal import System, example_inputs
 from whatwhere import Model, Scene, SceneObject
@@ -57,9 +55,8 @@ def against_the_paper(rounds: int = 7) -> None:
 
 
 def command(line: str, repeats: int) -> None:
-    arguments = [Path(sys.executable).with_name("whatwhere"), *line.split()]
     with tempfile.TemporaryDirectory() as folder:
-        taken = seconds(lambda: subprocess.run(arguments, cwd=folder, check=True, capture_output=True), repeats)
+        taken = seconds(lambda: clock.command(*line.split(), folder=folder), repeats)
     print(f"whatwhere {line}: {taken:.2f} s")
 
 

@@ -5,17 +5,14 @@ has 256x256 pixels and twenty objects a picture, and is barely trained, which do
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+from benchmarks.clock import command
 from whatwhere import Scene, SceneObject, write_coco
 
 _COLOURS = ["red", "green", "blue"]
@@ -31,18 +28,6 @@ def _discs(count: int) -> Iterator[tuple[Image.Image, Scene]]:
             ImageDraw.Draw(image).ellipse((x, y, x + side - 1, y + side - 1), fill=colour)
             objects.append(SceneObject(label=colour, box=(x / 256, y / 256, side / 256, side / 256)))
         yield image, Scene(objects=objects)
-
-
-def command(*words: object) -> tuple[float, float, float]:
-    """Seconds on the clock, seconds of CPU time, and the peak memory in MB on Linux."""
-    start = time.perf_counter()
-    line = [sys.executable, "-m", "whatwhere", *map(str, words)]
-    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-        said = process.stderr and process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{' '.join(line)} failed:\n{said}")
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def square_model(folder: Path) -> Path:
@@ -65,7 +50,7 @@ def main() -> None:
             for form in given.formats:
                 for count in given.counts:
                     with tempfile.TemporaryDirectory() as out:
-                        seconds, cpu, memory = command("synth", model, "-n", count, "--format", form, "-o", out)
+                        seconds, cpu, memory, _ = command("synth", model, "-n", count, "--format", form, "-o", out)
                         size = sum(path.stat().st_size for path in Path(out).rglob("*")) / 2**20
                     rates = f"{seconds:.1f} | {count / seconds:.0f} | {1000 * cpu / count:.1f} ms"
                     print(f"| {name} | {form} | {count:,} | {rates} | {memory:.0f} MB | {size:.0f} MB |", flush=True)
