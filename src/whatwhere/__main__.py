@@ -1,3 +1,3 @@
-from whatwhere.cli import program
+from whatwhere.cli import main
 
-program()
+main()

@@ -64,13 +64,16 @@ def main() -> None:
 
 
 def _leave() -> None:
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
     os._exit(0)
 
 
 def program() -> None:
-    """`main`, as a process. After a success it spares Python freeing every object, which takes up to seconds."""
+    """The installed command. After a success it spares Python freeing every object, which takes up to seconds.
+
+    `python -m whatwhere` ends as usual, since a debugger or a profiler may be running it.
+    """
     atexit.register(_leave)  # Before the libraries register their clean-ups, so it runs after those.
     try:
         main()

@@ -31,7 +31,8 @@ def in_threads[Item, Result](work: Callable[[Item], Result], items: Iterable[Ite
 
 
 def _are_small(tasks: Sequence[Task]) -> bool:
-    return all(Path(task[0]).stat().st_size < _LARGE_FILE for task in tasks[:: len(tasks) // 8 + 1])
+    some = (Path(task[0]) for task in tasks[:: len(tasks) // 8 + 1])
+    return all(path.stat().st_size < _LARGE_FILE for path in some if path.is_file())
 
 
 def _each[Result](work: Callable[..., Result], tasks: Iterable[Task]) -> list[Result]:

@@ -5,9 +5,7 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-
-from whatwhere.errors import WhatwhereError
+from contextlib import ExitStack, suppress
 
 
 class Crashed(Exception):
@@ -19,7 +17,7 @@ def in_processes[Task, Answer](
 ) -> Iterator[Answer]:
     """`map`, in plain processes. `multiprocessing` would fork the caller's threads, or else run its script again."""
     command = [sys.executable, "-P", "-m", __name__]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "PYTHONUNBUFFERED": ""}
     with ExitStack() as stack:
         workers = []
         for _ in range(count):
@@ -29,8 +27,8 @@ def in_processes[Task, Answer](
             stack.callback(worker.kill)
         for index, worker in enumerate(workers):
             assert worker.stdin
-            pickle.dump((work, tasks[index::count]), worker.stdin)
-            worker.stdin.close()
+            with suppress(OSError), worker.stdin:  # If it has ended already, its first answer will be missing.
+                pickle.dump((work, tasks[index::count]), worker.stdin)
         for index in range(len(tasks)):
             answers = workers[index % count].stdout
             assert answers
@@ -38,19 +36,22 @@ def in_processes[Task, Answer](
                 answer = pickle.load(answers)
             except (EOFError, pickle.UnpicklingError) as error:
                 raise Crashed(index) from error
-            if isinstance(answer, WhatwhereError):
+            if isinstance(answer, Exception):
                 raise answer
             yield answer
 
 
 def _serve() -> None:
-    work, tasks = pickle.load(sys.stdin.buffer)
-    for task in tasks:
-        try:
-            pickle.dump(work(task), sys.stdout.buffer)
-        except WhatwhereError as error:
-            pickle.dump(error, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
+    with os.fdopen(os.dup(1), "wb") as answers:
+        os.dup2(2, 1)  # So nothing that is printed gets among the answers.
+        work, tasks = pickle.load(sys.stdin.buffer)
+        for task in tasks:
+            try:
+                answer = work(task)
+            except Exception as error:
+                answer = error
+            pickle.dump(answer, answers)
+            answers.flush()
 
 
 if __name__ == "__main__":
