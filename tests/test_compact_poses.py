@@ -228,6 +228,14 @@ def test_a_few_crops_train_with_a_pretrained_critic_and_resume(mode, backbone, t
     assert (image.mode, len(Scene.model_validate_json(image.info["scene"]).objects)) == (mode, 1)
 
 
+@pytest.mark.parametrize(("keypoints", "words"), [(False, "only posed objects"), (True, "nonesuch|timm")])
+def test_a_critic_that_cannot_serve_is_refused_before_anything_is_written(keypoints, words, tmp_path):
+    whatwhere.write_coco(pictures(3, squares=False), tmp_path / "data", ["worm"])
+    with pytest.raises(whatwhere.WhatwhereError, match=words):
+        whatwhere.train(tmp_path / "data", tmp_path / "run", settings={"critic": "nonesuch", "keypoints": keypoints})
+    assert not (tmp_path / "run").exists()
+
+
 def test_training_says_which_poses_it_leaves_out(tmp_path, capsys):
     def changed(number, image, scene):
         worm, square = scene.objects

@@ -12,12 +12,14 @@ from whatwhere.data.dataset import Dataset
 from whatwhere.data.feeding.batches import Feed, turns_of
 from whatwhere.data.holdout import select
 from whatwhere.data.spec import DataSpec
+from whatwhere.errors import WhatwhereError
 from whatwhere.models.compact.generator import CompactGenerator
 from whatwhere.models.compact.layers import LOCAL_STRIDE
 from whatwhere.models.compact.prior import components_for
 from whatwhere.models.compact.recipe import CompactRecipe
 from whatwhere.models.compact.sizing import kind_of_ground, magnification
 from whatwhere.models.family import Budget, Config
+from whatwhere.pretrained.vision import pyramid_channels
 from whatwhere.text.words import common_words
 
 _OBJECTS_PER_STEP, _POSED_PER_STEP = 64, 8
@@ -143,6 +145,12 @@ class CompactConfig(Config):
 
     def fitted(self, data: Dataset) -> tuple[Self, DataSpec]:
         spec = self._spec(data)
+        if self.critic:
+            if not spec.parts:
+                raise WhatwhereError(
+                    f"critic judges only posed objects, and none is learned from {data.name}. Leave it out."
+                )
+            pyramid_channels(self.critic)  # If it cannot serve, that is said before the run folder is made.
         if self.captions:
             parts = (part for sample in data for part in (sample.scene, *sample.scene.objects))
             spec.vocabulary = common_words(caption for part in parts for caption in part.captions)
