@@ -19,6 +19,7 @@ from whatwhere.models.presets import configure
 from whatwhere.models.samples import sample_scene
 
 onnxruntime = pytest.importorskip("onnxruntime")
+onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxscript")
 pytestmark = pytest.mark.filterwarnings("ignore::whatwhere.UnreadText")
 
@@ -63,6 +64,9 @@ def both(model, session, scene):
 def test_each_family_draws_the_same_with_any_number_of_objects(preset, tmp_path):
     model, rng = untrained(preset), np.random.default_rng(0)
     assert whatwhere.export(model, tmp_path / "g.onnx") < 1e-3
+    # With these, several threads would give a wrong picture now and then.
+    scatters = [node for node in onnx.load(tmp_path / "g.onnx").graph.node if node.op_type.startswith("Scatter")]
+    assert not [part for node in scatters for part in node.attribute if part.name == "reduction" and part.s != b"none"]
     session, pictures = onnxruntime.InferenceSession(tmp_path / "g.onnx"), []
     for count in (0, 1, 2, 7):
         scene = sample_scene(model, count)

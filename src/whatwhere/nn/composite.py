@@ -10,6 +10,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
+from whatwhere.nn.groups import group_sums
 from whatwhere.nn.warp import paste_weights, resample
 
 _DENSE_PIXELS = 2**24  # So many, of sprites that are as large as their canvas, are laid at once.
@@ -147,7 +148,7 @@ def _all_at_once(canvas: Tensor, sprites: Tensor, boxes: Tensor) -> Tensor:
 def _dense_chunk(canvas: Tensor, sprites: Tensor, boxes: Tensor, index: Tensor) -> Tensor:
     colour, clearness = _as_large_as(canvas, sprites, boxes)
     in_front = (index[:, None] == index).triu(1).to(clearness) @ clearness.flatten(1)
-    canvas = canvas * clearness.new_zeros(len(canvas), *clearness.shape[1:]).index_add(0, index, clearness).exp()
+    canvas = canvas * group_sums(clearness, index, len(canvas)).exp()
     return canvas.index_add(0, index, colour * in_front.exp().view_as(clearness))
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from whatwhere.nn.devices import on_cpu
+from whatwhere.nn.groups import group_sums
 
 _ALIASED_FROM = 1.25  # Source pixels to one of the crop's.
 
@@ -73,8 +74,7 @@ def paste(patches: Tensor, weights: Tensor, index: Tensor, count: int) -> Tensor
         # Where every image has as many objects, one product also sums them.
         canvases = rows.mT.reshape(count, -1, side).mT @ wide.view(count, -1, wide.shape[2])
     else:
-        pasted = (rows @ wide).flatten(1)
-        canvases = pasted.new_zeros(count, pasted.shape[1]).index_add_(0, index, pasted)
+        canvases = group_sums((rows @ wide).flatten(1), index, count)
     return canvases.view(count, side, side, patches.shape[1]).permute(0, 3, 1, 2)
 
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from whatwhere.models.compact.prior import Hint
+from whatwhere.nn.groups import group_sums
 from whatwhere.text.words import PADDING, UNKNOWN, Vocabulary
 
 _SIZE, _HIDDEN = 32, 96
@@ -38,7 +39,7 @@ class _Said(NamedTuple):
 
     def total(self, values: Tensor) -> Tensor:
         """From a row for each word to their sum for each caption."""
-        return values.new_zeros(self.captions, *values.shape[1:]).index_add(0, self.rows, values)
+        return group_sums(values, self.rows, self.captions)
 
 
 class Hints(nn.Module):

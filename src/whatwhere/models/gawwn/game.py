@@ -11,6 +11,7 @@ from whatwhere.models.family import Update
 from whatwhere.models.gawwn.discriminator import Discriminator, Seen
 from whatwhere.models.gawwn.places import Places
 from whatwhere.nn.gather import whole_batch
+from whatwhere.nn.groups import group_sums
 
 if TYPE_CHECKING:
     from whatwhere.models.gawwn.config import GawwnConfig
@@ -52,7 +53,7 @@ class Game(nn.Module):
             wrong = text[torch.searchsorted(index, index, right=True) % len(index)]
             # The next image's text is not false if it is the same, or if that image has none.
             false = ((wrong != text).any(1) & wrong.any(1)).to(text.dtype)
-            counted = false.new_zeros(len(real.whole)).index_add_(0, index, false) > 0
+            counted = group_sums(false, index, len(real.whole)) > 0
             yield is_fake(judge(real, places, wrong, rng), counted)
         if self.config.wrong_places:
             yield is_fake(judge(real, places.exchanged(), text, rng))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from whatwhere.data.feeding.batches import Layout
 from whatwhere.data.keypoints import VISIBLE
+from whatwhere.nn.groups import group_sums
 from whatwhere.nn.warp import at_least, paste, placement
 
 GRID = 16
@@ -36,7 +37,7 @@ class Boxes:
     @cached_property
     def _shares(self) -> Tensor:
         ones = self.boxes.new_ones(self.index.shape)
-        return 1 / ones.new_zeros(self.count).index_add_(0, self.index, ones)[self.index]
+        return 1 / group_sums(ones, self.index, self.count)[self.index]
 
     @cached_property
     def _placement(self) -> Tensor:
@@ -51,13 +52,13 @@ class Boxes:
     @property
     def cover(self) -> Tensor:
         """For each image, the union of its boxes."""
-        return self.masks.new_zeros(self.count, GRID, GRID).index_add_(0, self.index, self.masks).clamp(max=1)
+        return group_sums(self.masks, self.index, self.count).clamp(max=1)
 
     def mean(self, each: Tensor) -> Tensor:
         """From a vector or a map for each object to one for each image. An image without objects gets zeros."""
         rows = each.movedim(1, -1)
         rows = rows * self._shares.to(rows.dtype).view(-1, *[1] * (rows.ndim - 1))
-        return rows.new_zeros(self.count, *rows.shape[1:]).index_add_(0, self.index, rows).movedim(-1, 1)
+        return group_sums(rows, self.index, self.count).movedim(-1, 1)
 
     def paste(self, patches: Tensor) -> Tensor:
         """The mean of each image's patches, each squeezed into its box."""
@@ -83,8 +84,8 @@ class Keypoints:
         points, parts = layout.points, layout.points.shape[1]
         x, y = (points[:, :, :2] * GRID).long().clamp(0, GRID - 1).unbind(2)
         places = ((layout.index[:, None] * GRID + y) * GRID + x) * parts + torch.arange(parts, device=points.device)
-        maps = points.new_zeros(layout.count * GRID**2 * parts)
-        maps.index_add_(0, places.flatten(), (points[:, :, 2] == VISIBLE).to(maps.dtype).flatten())
+        visible = (points[:, :, 2] == VISIBLE).to(points.dtype)
+        maps = group_sums(visible.flatten(), places.flatten(), layout.count * GRID**2 * parts)
         return cls(maps.clamp(max=1).view(layout.count, GRID, GRID, parts).permute(0, 3, 1, 2))
 
     def exchanged(self) -> Self:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from whatwhere.data.feeding.batches import Layout
 from whatwhere.data.spec import DataSpec
 from whatwhere.nn.blocks import Activation, Block, relu, ups
+from whatwhere.nn.groups import group_sums
 from whatwhere.nn.layers import Dense, tile
 from whatwhere.nn.warp import at_least, crop, paste, placement
 
@@ -51,9 +52,8 @@ class Objects:
     def label_sums(self, slots: int) -> Tensor:
         """For each image, the sum of its objects' one-hots, with those of the slots that it leaves empty."""
         layout = self.layout
-        sums = self.table.new_zeros(layout.count, self.table.shape[1])
-        sums.index_add_(0, layout.index, self.one_hots)
-        filled = sums.new_zeros(layout.count).index_add_(0, layout.index, sums.new_ones(len(self)))
+        sums = group_sums(self.one_hots, layout.index, layout.count)
+        filled = group_sums(sums.new_ones(len(self)), layout.index, layout.count)
         return sums + (slots - filled).relu()[:, None] * self.table[-1]
 
     def repeated(self, times: int) -> Self:
@@ -119,7 +119,7 @@ class LabelEmbedding(nn.Module):
         elif not self.training and len(table) <= _KEPT_LABELS:
             labels = Labels(table, layout.labels)
         elif not torch.compiler.is_exporting() and len(table) < len(objects):
-            copies = table.new_zeros(len(table)).index_add_(0, layout.labels, table.new_ones(len(objects)))
+            copies = group_sums(table.new_ones(len(objects)), layout.labels, len(table))
             labels = Labels(table, layout.labels, copies)
         else:
             labels = Labels(objects.one_hots)
