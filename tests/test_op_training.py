@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 import whatwhere
+from tests.downloads import download_or_skip
 from whatwhere import Scene, UnreadText, WhatwhereError
 from whatwhere.data.feeding.batches import Batches
 from whatwhere.models.family import Budget
@@ -208,10 +209,9 @@ def test_stackgan_with_the_other_pretrainings(train, tmp_path, settings):
 
 
 def test_a_sentence_encoder_from_the_hub_is_named_and_not_stored(train, tmp_path):
-    try:
-        model = train("op-stackgan-1", tmp_path, text_encoder="sentence-transformers/all-MiniLM-L6-v2")
-    except WhatwhereError as error:
-        pytest.skip(str(error))
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    download_or_skip(name)
+    model = train("op-stackgan-1", tmp_path, text_encoder=name)
     assert (phases(tmp_path), weights(tmp_path, "reader"), model.header.config["text_size"]) == (["images"], {}, 384)
     assert not torch.equal(*raw(model, [Scene(seed=1, caption=text) for text in ("a disc", "two zebras")]))
 

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import whatwhere
+from tests.downloads import download_or_skip
 from tests.stand_in import PARTS, posed_model
 from whatwhere import Dataset, Scene, WhatwhereError
 from whatwhere.cli import main
@@ -16,7 +17,6 @@ from whatwhere.evaluation.detector.network import BACKBONE
 from whatwhere.evaluation.features import FEATURES
 from whatwhere.evaluation.twins import Easel
 from whatwhere.models.pairing import as_trained
-from whatwhere.pretrained.hub import WEIGHTS, need
 
 
 def failed(figures):
@@ -27,10 +27,7 @@ def failed(figures):
 def networks(request, tiny):
     if request.param == "tiny":
         return tiny
-    try:
-        need(FEATURES, WEIGHTS), need(f"timm/{BACKBONE}", WEIGHTS)
-    except Exception:
-        pytest.skip("the pretrained networks cannot be downloaded")
+    download_or_skip(FEATURES, f"timm/{BACKBONE}")
     return {"detector_steps": 80, "quiet": True}
 
 

@@ -14,6 +14,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import whatwhere
+from tests.downloads import download_or_skip
 from tests.evaluation.conftest import Painter
 from whatwhere import Dataset, Model, Scene, WhatwhereError
 from whatwhere.cli import main
@@ -23,7 +24,6 @@ from whatwhere.evaluation.papers.coco_labels import coco_number
 from whatwhere.evaluation.papers.detection import DETECTOR, CocoDetector
 from whatwhere.evaluation.papers.sources import Drawn
 from whatwhere.hardware import Hardware
-from whatwhere.pretrained.hub import WEIGHTS, need
 
 fidelity = pytest.importorskip("torch_fidelity.feature_extractor_inceptionv3")
 ANIMALS = {"disc": "dog", "square": "cat"}
@@ -236,10 +236,7 @@ def test_any_of_transformers_detectors_runs(detector_folder):
 
 
 def test_the_real_detector_finds_real_objects(unpack, tmp_path):
-    try:
-        need(DETECTOR, WEIGHTS)
-    except Exception:
-        pytest.skip("the detector cannot be downloaded")
+    download_or_skip(DETECTOR)
     real = Dataset([sample for sample in whatwhere.read_dataset(unpack("coco")) if sample.split == "val"][:10])
     (pictures := tmp_path / "pictures").mkdir()
     for sample in real:

@@ -6,6 +6,7 @@ import torch
 from safetensors.torch import save_file
 from torch.nn import functional as F
 
+from tests.downloads import download_or_skip
 from whatwhere.errors import WhatwhereError
 from whatwhere.text.sentence import SentenceEncoder, sentence_size
 
@@ -98,9 +99,7 @@ def test_an_unreachable_hub_gives_one_message(monkeypatch):
 
 def test_a_real_model_knows_synonyms():
     name = "sentence-transformers/all-MiniLM-L6-v2"
-    try:
-        text = SentenceEncoder(name, 384)(["a small bird", "a little sparrow", "a parked truck"]).sentence
-    except WhatwhereError as error:
-        pytest.skip(str(error))
+    download_or_skip(name)
+    text = SentenceEncoder(name, 384)(["a small bird", "a little sparrow", "a parked truck"]).sentence
     torch.testing.assert_close(text.square().mean(1), torch.ones(3))
     assert text[0] @ text[1] > 2 * text[0] @ text[2]

@@ -7,6 +7,7 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.nn import functional as F
 
+from tests.downloads import download_or_skip
 from whatwhere.errors import WhatwhereError
 from whatwhere.pretrained.folding import folded
 from whatwhere.pretrained.vision import DAMSM_BACKBONE, EMBEDDING_BACKBONE, Vision, vision_channels
@@ -58,14 +59,8 @@ def test_a_local_folder_equals_timm(tmp_path, architecture):
 
 
 def downloaded(name, size):
-    vision = Vision(name, size)
-    try:
-        vision(torch.zeros(1, 3, size, size))
-    except WhatwhereError as error:
-        if "Could not load" not in str(error):
-            raise
-        pytest.skip(str(error))
-    return vision, timm.create_model(name, pretrained=True).eval().requires_grad_(False)
+    download_or_skip(f"timm/{name}")
+    return Vision(name, size), timm.create_model(name, pretrained=True).eval().requires_grad_(False)
 
 
 def test_inception_equals_timm():

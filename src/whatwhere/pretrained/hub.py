@@ -12,13 +12,16 @@ from whatwhere.errors import WhatwhereError
 from whatwhere.extras import require
 
 WEIGHTS = "model.safetensors"
+_LONGEST_WAIT = 86_400  # Seconds. A mirror's users may set years, and past 24 days httpcore2 fails to connect at all.
 
 
 def find(name: str, file: str) -> Path | None:
     """The file, or None if the model has none of that name. Once downloaded, it needs no connection."""
     if Path(name).is_dir():
         return Path(name, file) if Path(name, file).is_file() else None
-    hub = require("huggingface_hub", "pretrained")
+    hub, settings = require("huggingface_hub", "pretrained"), require("huggingface_hub.constants", "pretrained")
+    for timeout in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+        setattr(settings, timeout, min(getattr(settings, timeout), _LONGEST_WAIT))
     if (cached := hub.try_to_load_from_cache(name, file)) is not None:
         return Path(cached) if isinstance(cached, str) else None
     try:
